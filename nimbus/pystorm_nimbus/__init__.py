@@ -1,0 +1,1 @@
+"""Decides which topologies run, and where."""

@@ -1,0 +1,129 @@
+"""A topology's states, as pure functions from one record to the next."""
+
+from collections.abc import Mapping
+
+from msgspec.structs import replace
+
+from pystorm.cluster.messages import Observation, add_up
+from pystorm.cluster.records import Assignment, Failure, Rebalance, Status, TopologyRecord
+from pystorm.topology.errors import InvalidTopology, NotAlive, did_you_mean
+from pystorm.topology.plan import Plan
+from pystorm.topology.validation import check_count
+
+RUNNING = (Status.ACTIVE, Status.INACTIVE)
+ENDED = (Status.FINISHED, Status.FAILED)
+_DEATHS_THAT_END_A_RUN = 8
+
+
+def set_active(record: TopologyRecord, active: bool) -> TopologyRecord:
+    _require_running(record)
+    return replace(record, status=Status.ACTIVE if active else Status.INACTIVE)
+
+
+def kill(record: TopologyRecord, wait_secs: float | None, now: float) -> TopologyRecord:
+    return replace(record, status=Status.KILLED, drain_until=_deadline(record, wait_secs, now))
+
+
+def rebalance(
+    record: TopologyRecord,
+    workers: int | None,
+    executors: Mapping[str, int],
+    wait_secs: float | None,
+    now: float,
+) -> TopologyRecord:
+    _require_running(record)
+    components = record.plan.components
+    if workers is not None:
+        check_count(record.name, "number of workers", workers)
+    for id, count in executors.items():
+        if id not in components:
+            raise InvalidTopology(
+                f"{record.name!r} has no component {id!r}.{did_you_mean(id, components)}"
+            )
+        check_count(id, "number of executors", count)
+    for component in components.values():
+        if component.awaits_end and record.plan.finite:
+            raise InvalidTopology(
+                f"Rebalancing restarts every task, and bolt {component.id!r} would lose what it "
+                "has gathered for end_of_input. Let the topology finish."
+            )
+    change = Rebalance(workers or record.workers, dict(executors), then=record.status)
+    until = _deadline(record, wait_secs, now)
+    return replace(record, status=Status.REBALANCING, rebalance=change, drain_until=until)
+
+
+def advance(
+    record: TopologyRecord, assignment: Assignment | None, seen: Observation, now: float
+) -> tuple[TopologyRecord | None, bool]:
+    """The next record, or None to delete it; and whether its present workers may go on."""
+    if record.status is Status.KILLED:
+        if assignment is None:
+            return (record if seen.running else None), False
+        return record, not (seen.failure or _drained(record, assignment, seen, now))
+    if failure := record.failure or seen.failure or _dying(record.plan, seen):
+        return replace(record, status=Status.FAILED, failure=failure), False
+    if record.status is Status.FINISHED:
+        return record, False
+    if record.rebalance:
+        if assignment is not None:
+            return record, not _drained(record, assignment, seen, now)
+        return (record if seen.running else _rebalanced(record, record.rebalance)), False
+    if assignment is not None and _all_done(assignment, seen):
+        failure = _never_worked(record.plan, seen)
+        return replace(
+            record, status=Status.FAILED if failure else Status.FINISHED, failure=failure
+        ), False
+    return record, True
+
+
+def _require_running(record: TopologyRecord) -> None:
+    if record.status not in RUNNING:
+        raise NotAlive(f"Topology {record.name!r} is {record.status}.")
+
+
+def _deadline(record: TopologyRecord, wait_secs: float | None, now: float) -> float:
+    return now + (record.timeout_secs if wait_secs is None else wait_secs)
+
+
+def _all_done(assignment: Assignment, seen: Observation) -> bool:
+    done = sum(1 for status in seen.running.values() if status and status.done)
+    return seen.version == assignment.version and done == len(assignment.workers)
+
+
+def _drained(record: TopologyRecord, assignment: Assignment, seen: Observation, now: float) -> bool:
+    return now >= (record.drain_until or 0) or _all_done(assignment, seen)
+
+
+def _rebalanced(record: TopologyRecord, change: Rebalance) -> TopologyRecord:
+    components = {
+        id: replace(each, parallelism=change.parallelism.get(id, each.parallelism))
+        for id, each in record.plan.components.items()
+    }
+    plan = Plan(components, record.plan.finite)
+    return replace(
+        record,
+        status=change.then,
+        plan=plan,
+        workers=change.workers,
+        rebalance=None,
+        drain_until=None,
+    )
+
+
+def _dying(plan: Plan, seen: Observation) -> Failure | None:
+    if plan.finite and seen.quick_deaths >= _DEATHS_THAT_END_A_RUN:
+        return Failure(
+            f"A worker died {seen.quick_deaths} times in a row: {seen.deaths[-1].cause}."
+        )
+    return None
+
+
+def _never_worked(plan: Plan, seen: Observation) -> Failure | None:
+    """With too little input to look like an outage, a broken bolt just makes dead letters."""
+    stats = seen.stats()
+    for bolt in plan.components.values():
+        total = add_up(0, (each for each in stats if each.task in bolt.tasks))
+        if not bolt.is_spout and total.failed and total.errors and not total.acked:
+            last = total.errors[-1]
+            return Failure(f"Bolt {bolt.id!r} raised on every tuple: {last.error}", last.traceback)
+    return None

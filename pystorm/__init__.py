@@ -1,0 +1,54 @@
+"""Stream processing with spouts and bolts, in pure Python."""
+
+from typing import TYPE_CHECKING, Any
+
+from pystorm.topology.builder import Topology, TopologyBuilder
+from pystorm.topology.components import Bolt, Component, Spout, Stream
+from pystorm.topology.context import Context
+from pystorm.topology.errors import (
+    AlreadyAlive,
+    EmitError,
+    InvalidTopology,
+    NotAlive,
+    PystormError,
+    TopologyFailed,
+)
+from pystorm.topology.groupings import CustomGrouping
+from pystorm.topology.retry import Reject, Retry
+from pystorm.topology.secret import Secret
+from pystorm.topology.serializers import register_serializer
+from pystorm.topology.tuples import Tuple
+
+if TYPE_CHECKING:
+    from pystorm.local.cluster import LocalCluster
+
+__all__ = [
+    "AlreadyAlive",
+    "Bolt",
+    "Component",
+    "Context",
+    "CustomGrouping",
+    "EmitError",
+    "InvalidTopology",
+    "LocalCluster",
+    "NotAlive",
+    "PystormError",
+    "Reject",
+    "Retry",
+    "Secret",
+    "Spout",
+    "Stream",
+    "Topology",
+    "TopologyBuilder",
+    "TopologyFailed",
+    "Tuple",
+    "register_serializer",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name == "LocalCluster":
+        from pystorm.local.cluster import LocalCluster
+
+        return LocalCluster
+    raise AttributeError(f"module 'pystorm' has no attribute {name!r}")

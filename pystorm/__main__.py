@@ -1,0 +1,3 @@
+from pystorm.cli.main import main
+
+main()

@@ -1,0 +1,110 @@
+"""`pystorm dead-letters`."""
+
+import json
+from datetime import datetime
+from itertools import islice
+from typing import Any
+
+import click
+import msgspec
+
+from pystorm.cli.options import Config, as_json, with_config
+from pystorm.engine.values import unpack
+from pystorm.state.dead_letters import DeadLetter, DeadLetters
+from pystorm.topology.errors import NotAlive, did_you_mean
+from pystorm.topology.settings import read_settings
+
+_TABLE_ROWS = 50
+_CELL_CHARS = 300
+
+
+@click.group("dead-letters")
+def dead_letters() -> None:
+    """Inspect, replay or delete the tuples that could not be processed."""
+
+
+@dead_letters.command("list")
+@click.argument("name")
+@click.option(
+    "--limit", type=click.IntRange(min=1), help=f"Default: {_TABLE_ROWS}; all with --json."
+)
+@as_json
+@with_config
+def list_letters(name: str, limit: int | None, as_json: bool, config: Config) -> None:
+    """Show a topology's dead letters, oldest first. --json adds the tracebacks."""
+    store = _open(name, config)
+    letters = islice(store.read_all(), limit or (None if as_json else _TABLE_ROWS))
+    if as_json:
+        click.echo("[", nl=False)
+        for index, (letter, queued) in enumerate(letters):
+            click.echo("," * bool(index) + "\n" + json.dumps(_as_dict(letter, queued)), nl=False)
+        click.echo("\n]")
+        return
+    from rich.console import Console
+
+    from pystorm.cli.tables import make_table
+
+    rows = [
+        (
+            datetime.fromtimestamp(letter.time).strftime("%Y-%m-%d %H:%M:%S"),
+            letter.component,
+            letter.shown[:_CELL_CHARS],
+            letter.error[:_CELL_CHARS] + " (to be replayed)" * queued,
+        )
+        for letter, queued in letters
+    ]
+    if rows:
+        console = Console()
+        console.width = console.width if console.is_terminal else 4 * _CELL_CHARS
+        console.print(make_table(("time", "failed in", "values", "error"), rows))
+    total = store.count()
+    more = f" The first {len(rows)} are shown: see --limit and --json." * (total > len(rows))
+    click.echo(f"{_letters(total)} in {store.path}.{more}")
+
+
+@dead_letters.command()
+@click.argument("name")
+@with_config
+def replay(name: str, config: Config) -> None:
+    """Hand the dead letters back to the running topology, or to the next run of that name."""
+    store = _open(name, config)
+    moved = store.request_replay()
+    click.echo(
+        f"{_letters(moved)} will be replayed: at once if {name!r} is running, "
+        "and otherwise by the next run with that name."
+    )
+    if stay := store.count() - sum(file.letters for file in store.awaiting_replay()):
+        click.echo(f"{_letters(stay)} stay, such as records that never were tuples.")
+
+
+@dead_letters.command()
+@click.argument("name")
+@with_config
+def purge(name: str, config: Config) -> None:
+    """Delete the dead letters."""
+    click.echo(f"{_letters(_open(name, config).purge())} deleted.")
+
+
+def _open(name: str, config: Config) -> DeadLetters:
+    state = read_settings(config).state_folder
+    store = DeadLetters(state, name)
+    if not store.path.is_dir():
+        known = [path.name for path in state.glob("*")]
+        raise NotAlive(
+            f"No topology named {name!r} has state in {state}.{did_you_mean(name, known)}"
+        )
+    return store
+
+
+def _letters(count: int) -> str:
+    return f"{count:,} dead letter{'s' * (count != 1)}"
+
+
+def _as_dict(letter: DeadLetter, queued: bool) -> dict[str, Any]:
+    try:
+        values = json.loads(msgspec.json.encode(unpack(letter.values)))
+    except Exception:
+        # JSON has no form for them, or they are of the topology's own classes.
+        values = letter.shown
+    fields = msgspec.structs.asdict(letter) | {"values": values, "replay_requested": queued}
+    return {key: value for key, value in fields.items() if key not in ("shown", "direct_to")}

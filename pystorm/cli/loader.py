@@ -1,0 +1,43 @@
+"""Runs a topology file, once, and takes its topology."""
+
+import runpy
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from pystorm.topology.builder import Topology, TopologyBuilder
+from pystorm.topology.errors import InvalidTopology, PystormError
+from pystorm.worker.errors import describe
+
+# Not an importable name, so its classes are sent to workers whole and the file is not run again.
+_MODULE = "__topology__"
+
+
+def load_topology(path: Path, arguments: Sequence[str]) -> Topology:
+    if not path.is_file():
+        raise PystormError(f"There is no file {str(path)!r}. `pystorm new FOLDER` makes a starter.")
+    sys.argv[1:] = arguments
+    sys.path.insert(0, str(path.absolute().parent))
+    sys.path.append(str(Path.cwd()))
+    try:
+        names = runpy.run_path(str(path), run_name=_MODULE)
+    except Exception as error:
+        raise _located(error, path) from None
+    topology = names.get("topology")
+    if isinstance(topology, Topology):
+        return topology
+    builders = [name for name, value in names.items() if isinstance(value, TopologyBuilder)]
+    raise InvalidTopology(
+        f"{path} does not define a topology. At its top level, add: "
+        f"topology = {builders[0] if builders else 'builder'}.create_topology()"
+    )
+
+
+def _located(error: Exception, path: Path) -> PystormError:
+    trace = error.__traceback__
+    while trace and trace.tb_frame.f_code.co_filename != str(path):
+        trace = trace.tb_next
+    if trace and isinstance(error, PystormError):
+        return PystormError(f"{path}, line {trace.tb_lineno}: {error}")
+    described = describe(error.with_traceback(trace))
+    return PystormError(f"{described.traceback}{described.error}")

@@ -1,0 +1,126 @@
+"""`pystorm local`."""
+
+import logging
+import os
+import re
+import signal
+import sys
+import time
+from collections.abc import Callable
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import Any
+
+import click
+
+from pystorm.cli.loader import load_topology
+from pystorm.cli.options import Config, with_config
+from pystorm.local.cluster import LocalCluster
+from pystorm.state.dead_letters import DeadLetters
+from pystorm.topology.errors import NotAlive
+from pystorm.topology.settings import read_settings
+
+logger = logging.getLogger("pystorm")
+
+_LOOK_SECS = 0.1
+_INTERRUPTED = 130
+
+
+class WithFileArguments(click.Command):
+    """What follows `--` belongs to the topology file, and must not fill the optional NAME."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        ctx.meta["file_arguments"] = args[cut + 1 :]
+        return super().parse_args(ctx, args[:cut])
+
+
+@click.command(cls=WithFileArguments)
+@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("name", required=False)
+@click.option("--workers", type=click.IntRange(min=1), help="Processes. Default: one per core.")
+@click.option("--debug", is_flag=True, help="One process and no timeouts, so breakpoint() works.")
+@click.option("--local-ttl", type=click.FloatRange(min=0), metavar="SECS", help="Drain after this.")
+@with_config
+def local(
+    file: Path,
+    name: str | None,
+    workers: int | None,
+    debug: bool,
+    local_ttl: float | None,
+    config: Config,
+) -> None:
+    """Run a topology on this machine until it ends or is stopped.
+
+    Arguments after -- reach FILE as sys.argv[1:]. Runs with the same NAME share dead letters.
+    """
+    topology = load_topology(file, click.get_current_context().meta["file_arguments"])
+    overrides = config.overrides | ({"topology.workers": workers} if workers else {})
+    if debug:
+        overrides |= {"topology.workers": 1, "topology.enable.message.timeouts": False}
+    topology = topology.with_config({"topology.workers": cores(), **config}, overrides)
+    settings = read_settings(topology.config)
+    logging.getLogger().setLevel(settings.log_level.upper())
+    if name:
+        # So that `dead-letters` can tell a run that left none from a mistyped name.
+        DeadLetters(settings.state_folder, name).create()
+    stem = re.sub(r"[^A-Za-z0-9_-]", "_", file.stem)[:40]
+    name = name or f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.getpid()}"
+    with ExitStack() as stack:
+        view = None
+        if sys.stderr.isatty() and not debug:
+            from pystorm.cli.live import LiveView
+
+            view = stack.enter_context(LiveView())
+        output = view.worker_output if view else None
+        cluster = stack.enter_context(LocalCluster(processes=not debug, _output=output))
+        signals = _catch_signals()
+        cluster.submit(name, topology)
+        outcome = _watch(cluster, name, signals, local_ttl, view.show if view else None)
+    if signals and outcome["finite"] and outcome["status"] != "FINISHED":
+        logger.warning("Stopped before the end of the input.")
+        sys.exit(_INTERRUPTED)
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _catch_signals() -> list[int]:
+    """The list grows by one with each signal. The third ends the process, come what may."""
+    caught: list[int] = []
+
+    def catch(number: int, frame: object) -> None:
+        caught.append(number)
+        if len(caught) > 1:
+            signal.signal(number, signal.SIG_DFL)
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, catch)
+    return caught
+
+
+def _watch(
+    cluster: LocalCluster,
+    name: str,
+    signals: list[int],
+    ttl_secs: float | None,
+    show: Callable[[dict[str, Any]], None] | None,
+) -> dict[str, Any]:
+    stop_at = time.monotonic() + (float("inf") if ttl_secs is None else ttl_secs)
+    obeyed = 0
+    while True:
+        with suppress(TimeoutError):
+            outcome = cluster.wait(name, _LOOK_SECS)
+            if show:
+                show(outcome)
+            return outcome
+        with suppress(NotAlive):
+            if (asked := len(signals) + (time.monotonic() >= stop_at)) > obeyed:
+                obeyed = asked
+                logger.info(
+                    "Draining. Press Ctrl-C to stop at once." if asked == 1 else "Stopping."
+                )
+                cluster.kill(name, wait_secs=None if asked == 1 else 0, block=False)
+            if show:
+                show(cluster.describe(name))

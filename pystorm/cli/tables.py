@@ -1,0 +1,35 @@
+"""Tables for a terminal. Users' text goes in as text, never as markup or control codes."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from rich import box
+from rich.table import Table
+from rich.text import Text
+
+
+def plain(value: Any, style: str = "") -> Text:
+    shown = (
+        char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in str(value)
+    )
+    return Text("".join(shown), style)
+
+
+def make_table(columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> Table:
+    """A column whose name starts with `>` is aligned to the right."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, show_edge=False, padding=(0, 1, 0, 0))
+    for name in columns:
+        table.add_column(
+            name.lstrip(">"), justify="right" if name[0] == ">" else "left", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*(cell if isinstance(cell, Text) else plain(cell) for cell in row))
+    return table
+
+
+def duration(secs: float | None) -> str:
+    if secs is None:
+        return "-"
+    if secs < 1e-3:
+        return f"{secs * 1e6:.3g} µs"
+    return f"{secs * 1e3:.3g} ms" if secs < 1 else f"{secs:.3g} s"

@@ -1,0 +1,1 @@
+"""The data path's decisions, with no I/O: callers bring the events and the time."""

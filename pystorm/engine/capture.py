@@ -1,0 +1,168 @@
+"""Takes a task's emits, checks them and keeps them until they are sent.
+
+Any thread may call in, with no lock, while another takes rows out: each row lands by appends, and
+`take` removes only whole rows from the front. Swapping the list for a new one instead would lose a
+row whose emit had already looked up the old list.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from msgspec import Raw
+
+from pystorm.engine.blocks import Block, Entry, blocks_of
+from pystorm.engine.values import pack
+from pystorm.topology.components import DEFAULT_STREAM
+from pystorm.topology.errors import EmitError, did_you_mean
+from pystorm.topology.groupings import GroupingKind
+from pystorm.topology.limits import MAX_TUPLE_BYTES
+from pystorm.topology.plan import Plan, StreamPlan
+
+FIXED = frozenset([int, float, bool, type(None)])
+"""Types whose values cannot change and are small."""
+TEXT = frozenset([str, bytes])
+SHORT = 1024
+"""Text from this length up is weighed, so that buffers are bounded in bytes too."""
+
+
+class OutStream:
+    """One declared stream, and its waiting rows as one flat list: values, root, values, root."""
+
+    def __init__(self, name: str, declared: StreamPlan) -> None:
+        self.name = name
+        self.fields = declared.fields
+        self.width = len(declared.fields)
+        self.direct = declared.direct
+        self.flat: list[Any] = []
+        self.addressed = declared.direct
+        """Targets are chosen during each emit."""
+        self.logged = declared.direct
+        """Rows go to the task's log instead of `flat`."""
+        self.light = True
+        """Stays false once it is: resetting it could race with an emit."""
+
+
+class Capture:
+    def __init__(self, plan: Plan, component: str) -> None:
+        self._component = component
+        declared = plan.components[component].streams
+        self.streams = {name: OutStream(name, stream) for name, stream in declared.items()}
+        self.log: list[Entry] = []
+        """Rows of other threads, addressed rows, and rows whose order across streams matters."""
+        self.weight = 0
+        """About how many bytes of large values are waiting."""
+        subscriptions = plan.subscribers(component)
+        bolts = [bolt.id for bolt, _ in subscriptions]
+        for bolt, edge in subscriptions:
+            stream = self.streams[edge.stream]
+            stream.addressed |= edge.grouping is GroupingKind.CUSTOM
+            stream.logged |= stream.addressed or bolts.count(bolt.id) > 1
+
+    def stream(self, name: str | None) -> OutStream:
+        try:
+            return self.streams[DEFAULT_STREAM if name is None else name]
+        except (KeyError, TypeError):
+            name = DEFAULT_STREAM if name is None else name
+            raise EmitError(
+                f"{self._component!r} emitted on stream {name!r}, but declares "
+                f"{list(self.streams) or 'no outputs'}. Add the stream's fields to its `outputs`."
+                f"{did_you_mean(name, self.streams)}"
+            ) from None
+
+    def freeze(self, stream: OutStream, values: Any) -> list[Any]:
+        """A copy of the row that no later change to `values` can reach."""
+        if not isinstance(values, list | tuple) or len(values) != stream.width:
+            raise self._misfit(stream, values)
+        row = list(values)
+        weight = 0
+        for index, value in enumerate(row):
+            kind = type(value)
+            if kind in TEXT:
+                if (size := len(value)) >= SHORT:
+                    weight += size if kind is bytes or value.isascii() else len(pack(value))
+            elif kind not in FIXED:
+                try:
+                    data = pack(value)
+                except EmitError as error:
+                    raise self._bad_field(stream, index, str(error)) from None
+                row[index] = Raw(data)
+                weight += len(data)
+            if weight > MAX_TUPLE_BYTES:
+                raise self._bad_field(
+                    stream,
+                    index,
+                    f"it takes the tuple to {weight:,} bytes, and the limit is "
+                    f"{MAX_TUPLE_BYTES >> 20} MiB. Split it, or store it and emit its address",
+                )
+        if weight:
+            stream.light = False
+            self.weight += weight
+        return row
+
+    def add_rows(self, stream: OutStream, rows: Sequence[Any], roots: Iterable[Any]) -> bool:
+        """Add rows of small immutable values at once. If any is not such, add none and say so."""
+        if not all(issubclass(kind, list | tuple) for kind in set(map(type, rows))):
+            return False
+        if set(map(len, rows)) != {stream.width}:
+            return False
+        stride = stream.width + 1
+        flat = [None] * (len(rows) * stride)
+        for index in range(stream.width):
+            column = [row[index] for row in rows]
+            kinds = set(map(type, column))
+            if not kinds <= FIXED:
+                texts = column if kinds <= TEXT else [v for v in column if type(v) in TEXT]
+                if not kinds <= FIXED | TEXT or max(map(len, texts)) >= SHORT:
+                    return False
+            flat[index::stride] = column
+        flat[stream.width :: stride] = roots
+        stream.flat += flat
+        return True
+
+    def __bool__(self) -> bool:
+        return bool(self.log) or any(stream.flat for stream in self.streams.values())
+
+    def take(self) -> list[Block]:
+        self.weight = 0
+        blocks = []
+        for stream in self.streams.values():
+            flat, stride = stream.flat, stream.width + 1
+            if size := len(flat) // stride * stride:
+                *columns, roots = [flat[index:size:stride] for index in range(stride)]
+                del flat[:size]
+                blocks.append(Block(stream.name, columns, roots, light=stream.light))
+        if entries := self.log[:]:
+            del self.log[: len(entries)]
+            for block in blocks_of(entries):
+                block.light = self.streams[block.stream].light
+                blocks.append(block)
+        return blocks
+
+    def lengths(self) -> list[int]:
+        return [len(rows) for rows in self._lists()]
+
+    def truncate(self, lengths: Sequence[int]) -> None:
+        """Drop what the task's own thread added to its flat lists since `lengths`."""
+        for rows, length in zip(self._lists(), lengths, strict=True):
+            del rows[length:]
+
+    def _lists(self) -> list[list[Any]]:
+        return [stream.flat for stream in self.streams.values()]
+
+    def _misfit(self, stream: OutStream, values: Any) -> EmitError:
+        where = f"stream {stream.name!r} has the fields {list(stream.fields)}"
+        if not isinstance(values, list | tuple):
+            return EmitError(
+                f"{self._component!r} emitted a {type(values).__name__}, but {where}. "
+                f"Pass a list with one value for each, as in emit([{', '.join(stream.fields)}])."
+            )
+        return EmitError(
+            f"{self._component!r} emitted {len(values)} value{'s' * (len(values) != 1)}, but "
+            f"{where}. Emit one value for each, or change its `outputs`."
+        )
+
+    def _bad_field(self, stream: OutStream, index: int, problem: str) -> EmitError:
+        return EmitError(
+            f"{self._component!r} cannot emit field {stream.fields[index]!r} on stream "
+            f"{stream.name!r}: {problem}."
+        )

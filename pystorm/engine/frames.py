@@ -1,0 +1,107 @@
+"""Everything that one task says to another, and the envelope that carries it between workers.
+
+Frames are ordered on their channel, the path from one task to another. Reports and credits are not
+frames, so they overtake: behind data that waits for credit they would deadlock.
+"""
+
+from enum import IntEnum
+from typing import Any
+
+import msgspec
+from msgspec import Raw, Struct
+
+EMPTY = Raw(b"\xc0")
+
+
+class Kind(IntEnum):
+    DATA = 0
+    BARRIER = 1
+    WATERMARK = 2
+    END = 3
+    ROUND = 4
+    """A step of the vote by which the bolts of a cycle find that it has gone quiet."""
+    PROBE = 5
+    """Restates the channel's position after a loss, so that lost frames leak no credit."""
+
+
+class Encoding(IntEnum):
+    ROWS = 0
+    ARROW = 1
+
+
+class Frame(Struct, array_like=True, tag=0):
+    kind: Kind
+    source: int
+    target: int
+    generation: int
+    """Which life of the sender this is. Positions count from zero in each."""
+    position: int
+    """The frame's number: the bytes sent on the channel, up to and including it."""
+    marks: tuple[int, ...] = ()
+    """What a frame other than DATA has to say."""
+    edge: int = 0
+    """Random. The sender and the receiver each XOR it into the ledger entry of all `batches`."""
+    batches: tuple[int, ...] = ()
+    mixed: bool = False
+    """Some row has no root, or several."""
+    sent_at: float = 0.0
+    encoding: Encoding = Encoding.ROWS
+    body: Raw = EMPTY
+    """Encoded parts; or, for immutable values that stay in one worker, the parts themselves."""
+
+
+class Credit(Struct, array_like=True, tag=1):
+    source: int
+    target: int
+    generation: int
+    limit: int
+    """The sender may send one more frame while its position is below this."""
+    consumed: int
+    bytes_per_sec: float
+
+
+class Cause(Struct, frozen=True):
+    """Why a tuple failed, and what the failing bolt's policy wants done about it."""
+
+    component: str
+    error: str
+    traceback: str = ""
+    values: str = ""
+    attempts: int | None = None
+    """None if the tuple is not to blame: it is retried for ever."""
+    backoff_secs: float = 0.0
+    halt: bool = False
+    among: int = 1
+    """How many roots failed together, if the bolt cannot tell which of them is at fault."""
+
+
+class Report(Struct, array_like=True, tag=2):
+    """All that one task has to tell one spout task. It takes effect at once or not at all."""
+
+    target: int
+    edges: dict[int, int] = {}
+    holds: dict[int, int] = {}
+    parks: bool = False
+    """The holder may be waiting for the end of input."""
+    failures: list[tuple[int, Cause]] = []
+    resets: list[int] = []
+
+
+Mail = Frame | Credit | Report
+
+
+class Envelope(Struct, array_like=True):
+    """One ZeroMQ message. With no mail it is a heartbeat."""
+
+    worker: int
+    generation: int
+    number: int
+    ready: bool
+    """Every task of the sender is initialized."""
+    loss: bool
+    """The sender has noticed that messages were lost."""
+    mail: list[Mail]
+
+
+encode_envelope = msgspec.msgpack.Encoder().encode
+decode_envelope: Any = msgspec.msgpack.Decoder(Envelope).decode

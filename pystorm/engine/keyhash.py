@@ -1,0 +1,118 @@
+"""The one hash that routes keys. It is the same in every process, and equal keys share it.
+
+A key's digest is XXH3-64 of its canonical bytes. The first two bytes of the digest, read little
+endian, are its key group, and each task owns a contiguous range of groups. Stored state will
+depend on all of this, so test vectors freeze it.
+
+Whole columns are hashed at once, with no Python call per string or integer. That is as quick as
+looking keys up in a memo, and it needs no memory however many distinct keys there are.
+"""
+
+import dataclasses
+from collections.abc import Iterable, Sequence
+from datetime import UTC, date, datetime, time, timedelta
+from decimal import Decimal
+from enum import Enum
+from typing import Any
+from uuid import UUID
+
+from msgspec import Raw
+from xxhash import xxh3_64_digest
+
+from pystorm.engine.values import is_numpy, unpack
+from pystorm.topology.serializers import SERIALIZERS
+
+KEY_GROUPS = 1 << 16
+DIGEST_BYTES = 8
+_LARGEST_EXACT_EXPONENT = 400
+
+
+def digests(columns: Sequence[Sequence[Any]]) -> bytes:
+    """The digest of each row's key, end to end. Several columns hash like one column of tuples."""
+    if len(columns) == 1:
+        return b"".join(_column_digests(columns[0]))
+    rows = zip(*map(_column_digests, columns), strict=True)
+    return b"".join(map(xxh3_64_digest, map(b"".join, rows)))
+
+
+def key_groups(digested: bytes, choice: int = 0) -> Sequence[int]:
+    """Each row's key group. Other `choice`s, up to 3, give independent ones."""
+    return memoryview(digested).cast("H")[choice :: DIGEST_BYTES // 2]
+
+
+def task_index_of(key: Sequence[Any], tasks: int) -> int:
+    """Which of a bolt's tasks gets the row with these values in its grouping fields."""
+    return key_groups(digests([[value] for value in key]))[0] * tasks // KEY_GROUPS
+
+
+def _column_digests(column: Sequence[Any]) -> list[bytes]:
+    try:
+        texts = column if type(column[0]) is str else map(hex, column)
+        return list(map(xxh3_64_digest, map(str.encode, texts)))
+    except (TypeError, UnicodeEncodeError):
+        return [_digest(key) for key in column]
+
+
+def _digest(key: Any) -> bytes:
+    return xxh3_64_digest(_canonical(key))
+
+
+def _sequence(keys: Iterable[Any]) -> bytes:
+    return b"".join(map(_digest, keys))
+
+
+def _canonical(key: Any) -> bytes:
+    """Unequal keys of different types may share their bytes: they only meet on one task."""
+    if isinstance(key, Raw):
+        key = unpack(key)
+    if type(key) in SERIALIZERS:
+        return _canonical(SERIALIZERS[type(key)].encode(key))
+    match key:
+        case str():
+            return key.encode("utf-8", "surrogatepass")
+        case int():
+            return hex(key).encode()
+        case bytes():
+            return key
+        case None:
+            return b""
+        case tuple() | list():
+            return _sequence(key)
+        case float() | Decimal():
+            return _number(key)
+        case complex():
+            return _sequence([key.real, key.imag]) if key.imag else _number(key.real)
+        case set() | frozenset():
+            return b"".join(sorted(map(_digest, key)))
+        case dict():
+            return b"".join(sorted(map(_digest, key.items())))
+        case UUID():
+            return key.bytes
+        case Enum():
+            return _canonical(key.value if isinstance(key.value, str | int) else key.name)
+        case timedelta():
+            return _canonical(key // timedelta.resolution)
+        case datetime():
+            naive = key.utcoffset() is None
+            return _canonical(key - datetime(1970, 1, 1, tzinfo=None if naive else UTC))
+        case date():
+            return _canonical(key.toordinal())
+        case time():
+            clock = datetime.combine(date(1970, 1, 1), key, None) - datetime(1970, 1, 1)
+            return _canonical(clock - (key.utcoffset() or timedelta()))
+    if is_numpy(key):
+        plain = key.tolist()
+        return _canonical(complex(plain) if is_numpy(plain) else plain)
+    return _sequence(getattr(key, f.name) for f in dataclasses.fields(key) if f.compare)
+
+
+def _number(number: float | Decimal) -> bytes:
+    if isinstance(number, Decimal) and number and abs(number.adjusted()) > _LARGEST_EXACT_EXPONENT:
+        return _canonical(number.adjusted())
+    try:
+        numerator, denominator = number.as_integer_ratio()
+    except OverflowError:
+        return b"inf" if number > 0 else b"-inf"
+    except ValueError:
+        return b"nan"
+    return _canonical(numerator if denominator == 1 else (numerator, denominator))

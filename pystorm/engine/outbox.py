@@ -1,0 +1,164 @@
+"""Turns one task's emitted rows into frames, and holds each until its channel has credit."""
+
+from collections.abc import Callable, Collection, Sequence
+from typing import Any
+
+from msgspec import Raw
+
+from pystorm.engine.blocks import Block, Entry, blocks_of, encode_body, estimate_size
+from pystorm.engine.credits import Sender
+from pystorm.engine.frames import Credit, Frame, Kind
+from pystorm.engine.roots import UNTRACKED, batches_of
+from pystorm.engine.routing import Router, make_router, split_addressed
+from pystorm.engine.tally import Tally
+from pystorm.topology.plan import Edge, Plan
+
+BACK_EDGE_BYTES = 32 << 20
+"""How far the back edge of a cycle, which never waits, may run ahead of its receiver."""
+_FIRST_BATCH_ROWS = 8
+
+
+class Outbox:
+    def __init__(
+        self,
+        plan: Plan,
+        task: int,
+        generation: int,
+        *,
+        nearby: Collection[int],
+        new_edge: Callable[[], int],
+        exact_shuffle: bool = False,
+        custom: Callable[[str, Edge], Any] = lambda bolt, edge: None,
+    ) -> None:
+        """`nearby` are the tasks of this worker; `custom` gives a subscription's own grouping."""
+        me = plan.owners[task]
+        self._nearby = nearby
+        self._new_edge = new_edge
+        self._senders: dict[int, Sender] = {}
+        self._routers: dict[str, list[Router]] = {stream: [] for stream in me.streams}
+        for bolt, edge in plan.subscribers(me.id):
+            is_back = plan.is_back_edge(me.id, bolt.id)
+            for target in bolt.tasks:
+                self._senders.setdefault(target, Sender(task, target, generation, is_back))
+            router = make_router(
+                edge,
+                me.streams[edge.stream].fields,
+                task,
+                bolt.tasks,
+                nearby=[target for target in bolt.tasks if target in nearby],
+                senders=self._senders,
+                exact_shuffle=exact_shuffle,
+                custom=custom(bolt.id, edge),
+            )
+            self._routers[edge.stream].append(router)
+        self._backlog: dict[int, Sender] = {}
+        self._last_marks: dict[int, tuple[Kind, tuple[int, ...]]] = {}
+        self._probes: list[Frame] = []
+        self._narrowest: int | None = None
+        self.row_bytes = 32.0
+        self.transferred = 0
+        self.sent_untracked = False
+
+    @property
+    def blocked(self) -> bool:
+        return bool(self._backlog)
+
+    def welcome_rows(self) -> int:
+        """A batch size that the slowest receiver clears in a fraction of what its credit covers."""
+        if self._narrowest is None:
+            windows = [s.limit - s.consumed for s in self._senders.values() if s.bytes_per_sec]
+            self._narrowest = min(windows, default=0 if self._senders else 1 << 20)
+        return (
+            int(self._narrowest / 2 / self.row_bytes) + 1 if self._narrowest else _FIRST_BATCH_ROWS
+        )
+
+    def choose(self, stream: str, row: Sequence[Any], direct_task: int | None) -> list[int]:
+        """The tasks that one captured row goes to."""
+        routers = self._routers[stream]
+        if direct_task is not None:
+            return [direct_task] * any(direct_task in router.targets for router in routers)
+        (block,) = blocks_of([Entry(stream, row, UNTRACKED)])
+        return [task for router in routers for task, _ in router.split(block, self.row_bytes)]
+
+    def dispatch(
+        self, blocks: Sequence[Block], batch: int | None, tally: Tally, now: float
+    ) -> list[tuple[int, Block]]:
+        """Frame the rows, and note each frame's edge. Returns what overflowed a back edge.
+
+        `batch` is the root batch of all the rows, if the caller knows that there is only one.
+        """
+        shares: dict[int, list[Block]] = {}
+        for block in blocks:
+            if block.targets is not None:
+                for target, share in split_addressed(block):
+                    shares.setdefault(target, []).append(share)
+                continue
+            for router in self._routers[block.stream]:
+                for target, share in router.split(block, self.row_bytes):
+                    shares.setdefault(target, []).append(share)
+        overflow: list[tuple[int, Block]] = []
+        rows = size = 0
+        for target, parts in shares.items():
+            sender = self._senders[target]
+            if sender.is_back_edge and sender.position - sender.consumed > BACK_EDGE_BYTES:
+                overflow += [(target, part) for part in parts]
+                continue
+            size += self._frame(target, parts, batch, tally, now)
+            rows += sum(map(len, parts))
+        if rows:
+            self.transferred += rows
+            self.row_bytes = size / rows
+        return overflow
+
+    def _frame(
+        self, target: int, parts: list[Block], batch: int | None, tally: Tally, now: float
+    ) -> int:
+        shared: Sequence[frozenset[int]] = ()
+        untracked = False
+        if batch is None:
+            roots = set().union(*(part.roots for part in parts))
+            untracked = UNTRACKED in roots
+            shared = [root for root in roots if type(root) is frozenset]
+            batches = tuple(batches_of(roots))
+        else:
+            batches = (batch,)
+        body: Any
+        if target in self._nearby and all(part.light for part in parts):
+            body, size = parts, sum(map(estimate_size, parts))
+        else:
+            body = Raw(encode_body(parts, shared))
+            size = len(body)
+        sender = self._backlog[target] = self._senders[target]
+        frame = sender.push(Kind.DATA, size)
+        frame.body, frame.batches, frame.sent_at = body, batches, now
+        frame.mixed = untracked or bool(shared)
+        self.sent_untracked |= untracked
+        # Each destination has an edge of its own: two equal ones would cancel out.
+        frame.edge = self._new_edge()
+        tally.toggle_edge(frame.edge, batches)
+        return size
+
+    def mark(self, kind: Kind, marks: tuple[int, ...], only: Collection[int] | None = None) -> None:
+        """Queue a frame that is not data on every channel, or on those to `only` these tasks."""
+        for target in self._senders if only is None else only:
+            self._last_marks[target] = kind, marks
+            self._backlog[target] = self._senders[target]
+            self._senders[target].push(kind, marks=marks)
+
+    def resync(self) -> None:
+        """After a loss: ask every receiver for credit, and repeat what it may have missed."""
+        self._probes = [sender.probe() for sender in self._senders.values()]
+        for target, (kind, marks) in self._last_marks.items():
+            self.mark(kind, marks, [target])
+
+    def grant(self, credit: Credit) -> None:
+        self._senders[credit.source].grant(credit)
+        self._narrowest = None
+
+    def release(self) -> list[Frame]:
+        frames, self._probes = self._probes, []
+        for target, sender in list(self._backlog.items()):
+            frames += sender.release()
+            if not sender.waiting:
+                del self._backlog[target]
+        return frames

@@ -1,0 +1,184 @@
+"""Assembles components into a topology."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+from pystorm.topology import validation
+from pystorm.topology.components import DEFAULT_STREAM, Bolt, Component, Spout, defines, is_finite
+from pystorm.topology.errors import InvalidTopology
+from pystorm.topology.groupings import GroupingKind
+from pystorm.topology.plan import ComponentPlan, Edge, Plan
+from pystorm.topology.settings import check_config, read_settings
+
+
+@dataclass(frozen=True)
+class Declaration:
+    """One component as the user declared it."""
+
+    template: Component
+    parallelism: int
+    tasks: int | None
+    config: dict[str, Any]
+    colocate_with: str | None
+    inputs: dict[Edge, Any] = field(default_factory=dict)
+    """Each subscription, with its grouping object if it is a custom one."""
+
+
+class Topology:
+    """A validated graph of components. `TopologyBuilder.create_topology` makes one."""
+
+    def __init__(self, declarations: Mapping[str, Declaration], config: Mapping[str, Any]) -> None:
+        self.declarations = dict(declarations)
+        self.config = dict(config)
+
+    def with_config(self, below: Mapping[str, Any], above: Mapping[str, Any]) -> "Topology":
+        """The same topology, with settings that its own override and settings that override it."""
+        return Topology(self.declarations, {**below, **self.config, **above})
+
+    def plan(self) -> Plan:
+        components, next_task = {}, 1
+        for id, declared in sorted(self.declarations.items()):
+            settings = read_settings(self.config | declared.config)
+            tasks = declared.tasks or settings.tasks or declared.parallelism
+            tasks = min(tasks, settings.max_tasks or tasks)
+            template = declared.template
+            components[id] = ComponentPlan(
+                id=id,
+                is_spout=isinstance(template, Spout),
+                first_task=next_task,
+                task_count=tasks,
+                parallelism=declared.parallelism,
+                streams=validation.declared_streams(id, template.outputs),
+                inputs=tuple(declared.inputs),
+                colocate_with=declared.colocate_with,
+                awaits_end=isinstance(template, Bolt) and defines(template, "end_of_input"),
+            )
+            next_task += tasks
+        templates = (declared.template for declared in self.declarations.values())
+        plan = Plan(components, all(is_finite(t) for t in templates if isinstance(t, Spout)))
+        validation.check_plan(plan)
+        return plan
+
+
+class BoltInputs:
+    """Subscribes a bolt to streams. Each method returns this object, so calls chain."""
+
+    def __init__(self, id: str, inputs: dict[Edge, Any]) -> None:
+        self._id = id
+        self._inputs = inputs
+
+    def shuffle_grouping(self, src: str, stream: str = DEFAULT_STREAM) -> Self:
+        """Spread tuples evenly over the tasks."""
+        return self._add(src, stream, GroupingKind.SHUFFLE)
+
+    def fields_grouping(self, src: str, *fields: Any, stream: str = DEFAULT_STREAM) -> Self:
+        """Send tuples that are equal in these fields to the same task."""
+        return self._add(src, stream, GroupingKind.FIELDS, fields)
+
+    def partial_key_grouping(self, src: str, *fields: Any, stream: str = DEFAULT_STREAM) -> Self:
+        """Give each key two tasks, and use the less loaded. The default key is the first field."""
+        return self._add(src, stream, GroupingKind.PARTIAL_KEY, fields)
+
+    def all_grouping(self, src: str, stream: str = DEFAULT_STREAM) -> Self:
+        """Send every tuple to every task."""
+        return self._add(src, stream, GroupingKind.ALL)
+
+    def global_grouping(self, src: str, stream: str = DEFAULT_STREAM) -> Self:
+        """Send every tuple to the task with the lowest id."""
+        return self._add(src, stream, GroupingKind.GLOBAL)
+
+    def none_grouping(self, src: str, stream: str = DEFAULT_STREAM) -> Self:
+        """Send each tuple to any one task."""
+        return self._add(src, stream, GroupingKind.NONE)
+
+    def direct_grouping(self, src: str, stream: str = DEFAULT_STREAM) -> Self:
+        """Let each emit name its task."""
+        return self._add(src, stream, GroupingKind.DIRECT)
+
+    def local_or_shuffle_grouping(self, src: str, stream: str = DEFAULT_STREAM) -> Self:
+        """Shuffle over the tasks in the sender's worker, or over all if it has none."""
+        return self._add(src, stream, GroupingKind.LOCAL_OR_SHUFFLE)
+
+    def custom_grouping(self, src: str, grouping: Any, stream: str = DEFAULT_STREAM) -> Self:
+        """Let an object with `prepare` and `choose_tasks` decide."""
+        validation.check_custom_grouping(self._id, grouping)
+        return self._add(src, stream, GroupingKind.CUSTOM, custom=grouping)
+
+    def _add(
+        self, src: str, stream: str, kind: GroupingKind, fields: Any = (), custom: Any = None
+    ) -> Self:
+        if len(fields) == 1 and isinstance(fields[0], list | tuple):
+            fields = fields[0]
+        if not all(isinstance(name, str) for name in (src, stream, *fields)):
+            raise InvalidTopology(
+                f"Bolt {self._id!r} must name its source, stream and fields with strings, "
+                f'as in {kind}_grouping("lines", ...).'
+            )
+        if any((edge.source, edge.stream) == (src, stream) for edge in self._inputs):
+            raise InvalidTopology(
+                f"Bolt {self._id!r} subscribes twice to stream {stream!r} of {src!r}. "
+                "Keep one grouping."
+            )
+        self._inputs[Edge(src, stream, kind, tuple(fields))] = custom
+        return self
+
+
+class TopologyBuilder:
+    def __init__(self) -> None:
+        self._declarations: dict[str, Declaration] = {}
+
+    def set_spout(
+        self,
+        id: str,
+        spout: Spout,
+        parallelism: int = 1,
+        tasks: int | None = None,
+        config: Mapping[str, Any] | None = None,
+        colocate_with: str | None = None,
+    ) -> None:
+        """Add a spout that runs `tasks` copies on `parallelism` threads."""
+        validation.check_spout(id, spout)
+        self._declare(id, spout, parallelism, tasks, config, colocate_with)
+
+    def set_bolt(
+        self,
+        id: str,
+        bolt: Bolt,
+        parallelism: int = 1,
+        tasks: int | None = None,
+        config: Mapping[str, Any] | None = None,
+        colocate_with: str | None = None,
+    ) -> BoltInputs:
+        """Add a bolt that runs `tasks` copies on `parallelism` threads."""
+        validation.check_bolt(id, bolt)
+        return BoltInputs(id, self._declare(id, bolt, parallelism, tasks, config, colocate_with))
+
+    def create_topology(self, config: Mapping[str, Any] | None = None) -> Topology:
+        """Validate what was declared. Later changes to the builder do not affect the result."""
+        frozen = {id: replace(d, inputs=dict(d.inputs)) for id, d in self._declarations.items()}
+        topology = Topology(frozen, check_config(config, "the topology"))
+        topology.plan()
+        return topology
+
+    def _declare(
+        self,
+        id: str,
+        template: Component,
+        parallelism: int,
+        tasks: int | None,
+        config: Mapping[str, Any] | None,
+        colocate_with: str | None,
+    ) -> dict[Edge, Any]:
+        validation.check_id("Component", id)
+        if id in self._declarations:
+            raise InvalidTopology(f"Two components are named {id!r}. Rename one.")
+        validation.check_count(id, "parallelism", parallelism)
+        if tasks is not None:
+            validation.check_count(id, "tasks", tasks)
+        where, own = f"component {id!r}", type(template).config
+        merged = check_config(own if isinstance(own, Mapping) else None, where)
+        merged |= check_config(config, where)
+        declared = Declaration(template, parallelism, tasks, merged, colocate_with)
+        self._declarations[id] = declared
+        return declared.inputs

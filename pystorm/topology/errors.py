@@ -1,0 +1,39 @@
+"""Errors whose message alone tells the user what to change."""
+
+from collections.abc import Iterable
+
+
+class PystormError(Exception):
+    """A mistake that the user can fix. Commands print it without a traceback."""
+
+
+class InvalidTopology(PystormError, ValueError):
+    """A topology's structure, name or settings are wrong."""
+
+
+class EmitError(PystormError, ValueError, TypeError):
+    """An emit does not fit what the component declared, or a value cannot travel."""
+
+
+class AlreadyAlive(PystormError):
+    """A topology of that name is running."""
+
+
+class NotAlive(PystormError):
+    """No topology of that name is running."""
+
+
+class TopologyFailed(PystormError):
+    """A topology stopped before its work was done."""
+
+
+def nearest(word: object, options: Iterable[str], cutoff: float = 0.6) -> str | None:
+    from difflib import get_close_matches
+
+    return next(iter(get_close_matches(str(word), list(options), 1, cutoff)), None)
+
+
+def did_you_mean(word: object, options: Iterable[str]) -> str:
+    """A sentence to append to a message, or nothing if no option is close."""
+    near = nearest(word, options)
+    return f" Did you mean {near!r}?" if near else ""

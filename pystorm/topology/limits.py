@@ -1,0 +1,5 @@
+"""The limits that users can meet. docs/limits.md states them."""
+
+MAX_TUPLE_BYTES = 16 << 20
+MAX_TASKS = 65_535
+MAX_NAME_LENGTH = 100

@@ -1,0 +1,109 @@
+"""What a bolt receives."""
+
+from collections import namedtuple
+from functools import lru_cache
+from itertools import count
+from typing import Any
+
+from msgspec import Struct
+
+Root = int | frozenset[int]
+"""The spout tuple that a tuple descends from, or several of them. 0 is none: it is untracked."""
+
+_serials = count(1)
+
+
+class Values(tuple[Any, ...]):
+    """The base of every stream's named tuple."""
+
+    __slots__ = ()
+    _fields: tuple[str, ...]
+
+    def __repr__(self) -> str:
+        pairs = ", ".join(f"{name}={value!r}" for name, value in self._asdict().items())
+        return f"Values({pairs})"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return make_values, (self._fields, tuple(self))
+
+    def _asdict(self) -> dict[str, Any]:
+        return dict(zip(self._fields, self, strict=True))
+
+    def _replace(self, **changes: Any) -> "Values":
+        if unknown := changes.keys() - self._fields:
+            raise ValueError(f"Got unexpected field names: {sorted(unknown)}")
+        return type(self)((self._asdict() | changes).values())
+
+
+@lru_cache(maxsize=4096)
+def values_class(fields: tuple[str, ...]) -> type[Values]:
+    """A named tuple that is built from one iterable.
+
+    `namedtuple` itself has a `__new__` written in Python, which would triple the cost of making
+    one. Its C field getters are borrowed, also for names that are not identifiers.
+    """
+    donor: Any = namedtuple("donor", [f"f{index}" for index in range(len(fields))])  # type: ignore[misc]
+    getters = {name: getattr(donor, f"f{index}") for index, name in enumerate(fields)}
+    members = {"__slots__": (), "_fields": fields, "__match_args__": fields}
+    return type("Values", (Values,), getters | members)
+
+
+def make_values(fields: tuple[str, ...], values: tuple[Any, ...]) -> Values:
+    return values_class(fields)(values)
+
+
+class Origin:
+    """What the tuples that arrived together have in common."""
+
+    __slots__ = ("__weakref__", "component", "serial", "stream", "task", "timestamp")
+
+    def __init__(self, component: str, stream: str, task: int, timestamp: float) -> None:
+        self.component = component
+        self.stream = stream
+        self.task = task
+        self.timestamp = timestamp
+        self.serial = next(_serials)
+
+
+class Tuple(Struct, gc=False, eq=False):
+    """One input of a bolt. `values` is a named tuple of the stream's fields."""
+
+    values: Any
+    _root: Root
+    _origin: Origin
+    _state: int = 0
+
+    @property
+    def id(self) -> "TupleId":
+        tup_id = TupleId(f"{self._origin.serial:x}-{id(self):x}")
+        tup_id.tup = self
+        return tup_id
+
+    @property
+    def component(self) -> str:
+        return self._origin.component
+
+    @property
+    def stream(self) -> str:
+        return self._origin.stream
+
+    @property
+    def task(self) -> int:
+        return self._origin.task
+
+    @property
+    def timestamp(self) -> float:
+        """When the tuple was sent, in epoch seconds."""
+        return self._origin.timestamp
+
+    def __repr__(self) -> str:
+        return (
+            f"Tuple(component={self.component!r}, stream={self.stream!r}, "
+            f"task={self.task}, values={self.values!r})"
+        )
+
+
+class TupleId(str):
+    """An id that stands for its tuple in `ack`, `fail` and `anchors`, with no table to leak."""
+
+    tup: Tuple

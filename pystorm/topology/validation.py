@@ -1,0 +1,183 @@
+"""Finds the mistakes in a topology before it runs, and words them in the user's own names."""
+
+import re
+from inspect import isasyncgenfunction, isgeneratorfunction
+from typing import Any
+
+from pystorm.topology.components import DEFAULT_STREAM, Bolt, Component, Spout, Stream, defines
+from pystorm.topology.errors import InvalidTopology, did_you_mean, nearest
+from pystorm.topology.groupings import GroupingKind
+from pystorm.topology.limits import MAX_NAME_LENGTH, MAX_TASKS
+from pystorm.topology.plan import ComponentPlan, Edge, Plan, StreamPlan
+from pystorm.topology.retry import Retry
+
+
+def check_name(name: object) -> None:
+    if (
+        not isinstance(name, str)
+        or not re.fullmatch(r"[^/.:\\]+", name)
+        or not name.isprintable()
+        or len(name.encode()) > MAX_NAME_LENGTH
+    ):
+        raise InvalidTopology(
+            f"{name!r} cannot name a topology. Use 1 to {MAX_NAME_LENGTH} characters, "
+            "without / . : or \\."
+        )
+
+
+def check_id(what: str, id: object) -> None:
+    if not isinstance(id, str) or not 0 < len(id) <= MAX_NAME_LENGTH or id.startswith("__"):
+        raise InvalidTopology(
+            f"{what} name {id!r} is not allowed. Use a string of 1 to {MAX_NAME_LENGTH} "
+            "characters that does not start with '__'."
+        )
+
+
+def check_count(id: str, what: str, count: object) -> None:
+    if type(count) is not int or count < 1:
+        raise InvalidTopology(
+            f"The {what} of {id!r} must be a whole number from 1 up, not {count!r}."
+        )
+
+
+def check_spout(id: str, spout: Any) -> None:
+    _check_instance(id, spout, Spout)
+    if not defines(spout, "next_tuple"):
+        raise InvalidTopology(
+            f"Spout {id!r} has no next_tuple(self).{_misspelt(spout, 'next_tuple')}"
+        )
+
+
+def check_bolt(id: str, bolt: Any) -> None:
+    _check_instance(id, bolt, Bolt)
+    if not any(defines(bolt, hook) for hook in ("process", "process_rows")):
+        raise InvalidTopology(f"Bolt {id!r} has no process(self, tup).{_misspelt(bolt, 'process')}")
+    if not isinstance(bolt.retry, Retry):
+        raise InvalidTopology(
+            f"The retry of bolt {id!r} must be a pystorm.Retry, not {bolt.retry!r}."
+        )
+
+
+def check_custom_grouping(id: str, grouping: Any) -> None:
+    methods = (getattr(grouping, name, None) for name in ("prepare", "choose_tasks"))
+    if isinstance(grouping, type) or not all(map(callable, methods)):
+        raise InvalidTopology(
+            f"The custom grouping of bolt {id!r} must be an instance with prepare(targets) "
+            "and choose_tasks(task_id, values)."
+        )
+
+
+def declared_streams(id: str, outputs: Any) -> dict[str, StreamPlan]:
+    outputs = () if outputs is None else outputs
+    if not isinstance(outputs, list | tuple):
+        raise InvalidTopology(f"The outputs of {id!r} must be a list, such as [{outputs!r}].")
+    streams = [output for output in outputs if isinstance(output, Stream)]
+    if names := [output for output in outputs if not isinstance(output, Stream)]:
+        streams.insert(0, Stream(names, DEFAULT_STREAM))
+    declared = {}
+    for stream in streams:
+        check_id("Stream", stream.name)
+        where, fields = f"Stream {stream.name!r} of {id!r}", stream.fields
+        if stream.name in declared:
+            raise InvalidTopology(f"{where} is declared twice. Give each stream its own name.")
+        if not isinstance(fields, list | tuple) or not all(isinstance(f, str) for f in fields):
+            raise InvalidTopology(f"{where} needs a list of field names, not {fields!r}.")
+        if len(set(fields)) < len(fields):
+            raise InvalidTopology(f"{where} repeats a field in {list(fields)}. Rename one.")
+        if any(f.startswith("__") or f in ("_fields", "_asdict", "_replace") for f in fields):
+            raise InvalidTopology(
+                f"{where} has a reserved field name in {list(fields)}. Rename it."
+            )
+        declared[stream.name] = StreamPlan(tuple(fields), bool(stream.direct))
+    return declared
+
+
+def check_plan(plan: Plan) -> None:
+    components = plan.components
+    if not any(component.is_spout for component in components.values()):
+        raise InvalidTopology("The topology has no spout. Add one with set_spout.")
+    if (tasks := sum(component.task_count for component in components.values())) > MAX_TASKS:
+        raise InvalidTopology(f"The topology has {tasks:,} tasks; the limit is {MAX_TASKS:,}.")
+    for component in components.values():
+        _check_colocation(plan, component)
+        for edge in component.inputs:
+            _check_edge(plan, component.id, edge)
+    if unreached := sorted(components.keys() - set(plan.flow_order)):
+        first = min(unreached, key=lambda id: len(components[id].inputs))
+        raise InvalidTopology(
+            f"No spout's tuples reach bolt {first!r}. Give it an input, as in "
+            f"set_bolt({first!r}, ...).shuffle_grouping({plan.flow_order[0]!r})."
+        )
+
+
+def _check_instance(id: str, component: Any, kind: type[Component]) -> None:
+    if isinstance(component, type):
+        raise InvalidTopology(
+            f"{id!r} is given as a class. Pass an instance: {component.__name__}()."
+        )
+    if not isinstance(component, kind):
+        raise InvalidTopology(
+            f"{id!r} is a {type(component).__name__}, which is not a pystorm.{kind.__name__}. "
+            "Spouts go to set_spout, and bolts to set_bolt."
+        )
+    _check_no_generator(id, component)
+
+
+def _check_no_generator(id: str, component: Component) -> None:
+    for hook in ("next_tuple", "process", "process_rows", "process_tick", "end_of_input"):
+        method = getattr(component, hook, None)
+        if isgeneratorfunction(method) or isasyncgenfunction(method):
+            raise InvalidTopology(f"{hook} of {id!r} uses yield. Call self.emit([...]) instead.")
+
+
+def _misspelt(component: Component, hook: str) -> str:
+    near = nearest(hook, vars(type(component)))
+    return f" Rename {near!r} if that is it." if near else " Define it."
+
+
+def _check_colocation(plan: Plan, component: ComponentPlan) -> None:
+    seen = {component.id}
+    while (partner := component.colocate_with) is not None:
+        if partner not in plan.components:
+            raise InvalidTopology(
+                f"{component.id!r} is colocated with {partner!r}, which does not exist."
+                f"{did_you_mean(partner, plan.components)}"
+            )
+        if partner in seen:
+            raise InvalidTopology(f"colocate_with of {partner!r} leads back to itself. Drop one.")
+        seen.add(partner)
+        component = plan.components[partner]
+
+
+def _check_edge(plan: Plan, bolt: str, edge: Edge) -> None:
+    source = plan.components.get(edge.source)
+    if source is None:
+        raise InvalidTopology(
+            f"Bolt {bolt!r} subscribes to {edge.source!r}, but the components are "
+            f"{list(plan.components)}.{did_you_mean(edge.source, plan.components)}"
+        )
+    stream = source.streams.get(edge.stream)
+    if stream is None:
+        raise InvalidTopology(
+            f"Bolt {bolt!r} subscribes to stream {edge.stream!r} of {source.id!r}, which declares "
+            f"{list(source.streams) or 'no outputs'}. Add the stream to the outputs of "
+            f"{source.id!r}, or choose another with stream=."
+            f"{did_you_mean(edge.stream, source.streams)}"
+        )
+    if stream.direct != (edge.grouping is GroupingKind.DIRECT):
+        raise InvalidTopology(
+            f"Bolt {bolt!r} uses {edge.grouping}_grouping on stream {edge.stream!r} of "
+            f"{source.id!r}. direct_grouping and Stream(..., direct=True) go only with each other."
+        )
+    keyless_partial = edge.grouping is GroupingKind.PARTIAL_KEY and not stream.fields
+    if keyless_partial or (edge.grouping is GroupingKind.FIELDS and not edge.fields):
+        raise InvalidTopology(
+            f"Bolt {bolt!r} groups {source.id!r} on no field. Name one of {list(stream.fields)}."
+        )
+    for field in edge.fields:
+        if field not in stream.fields:
+            raise InvalidTopology(
+                f"Bolt {bolt!r} groups on field {field!r}, but {source.id!r} emits only "
+                f"{list(stream.fields)}. Group on one of those, or add {field!r} to the outputs "
+                f"of {source.id!r}.{did_you_mean(field, stream.fields)}"
+            )

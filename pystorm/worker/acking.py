@@ -1,0 +1,191 @@
+"""The fate of each input of a bolt task: acked, failed, or held past the end of its frame."""
+
+import sys
+from collections import deque
+from collections.abc import Iterable, Sequence
+from time import monotonic
+from typing import Any, NamedTuple
+from weakref import WeakSet
+
+from pystorm.engine.retries import History
+from pystorm.engine.roots import UNTRACKED, union
+from pystorm.topology.errors import EmitError
+from pystorm.topology.tuples import Origin, Root, Tuple, TupleId
+from pystorm.worker.letterbox import Replay
+from pystorm.worker.task import Task
+
+OPEN, ACKED, FAILED = range(3)
+"""A tuple's `_state`. Any greater value is the id under which it is held."""
+
+
+class Delivery(Origin):
+    """Tuples refer to this and it to none of them, so it dies with the last one that is kept."""
+
+    __slots__ = ("held", "held_at", "history", "replay")
+
+    def __init__(
+        self,
+        component: str,
+        stream: str,
+        task: int,
+        timestamp: float,
+        history: History | None = None,
+        replay: Replay | None = None,
+    ) -> None:
+        Origin.__init__(self, component, stream, task, timestamp)
+        self.held = 0
+        self.held_at = 0.0
+        self.history = history
+        """Only for an untracked tuple that this task is trying again."""
+        self.replay = replay
+
+
+class Failed(NamedTuple):
+    tup: Tuple
+    error: BaseException | None
+    raised: bool
+    hold: int
+    """Keeps the root from being acked until the failure has been judged."""
+
+
+class Acks:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        self._cursor = task.cursor
+        self._on_own_thread = task.on_own_thread
+        self._holding = WeakSet[Delivery]()
+        self.automatic = True
+        self.failures = deque[Failed]()
+        self.in_a_row = 0
+        """How many of the latest `failures` have had no success after them."""
+        self.any_success = False
+
+    def root_of(self, anchors: Iterable[Any]) -> Root:
+        """The caller holds the task's lock until it has added the row."""
+        if isinstance(anchors, Tuple | str) or not isinstance(anchors, Iterable):
+            raise EmitError(
+                f"{self._task.me.id!r} must give anchors as a list of its input tuples."
+            )
+        tuples = list(map(self._resolve, anchors))
+        if any(tup._root and self._is_acked(tup) for tup in tuples):
+            raise EmitError(
+                f"{self._task.me.id!r} anchored to a tuple that is already acked, so a failure "
+                "could not be replayed. Set auto_ack = False, and ack it after its last emit."
+            )
+        return union([tup._root for tup in tuples]) if tuples else UNTRACKED
+
+    def ack(self, tup: Any) -> None:
+        if tup is self._cursor.tup and not tup._state and self._on_own_thread():
+            tup._state = ACKED
+            self.in_a_row = 0
+            return
+        tup = self._resolve(tup)
+        with self._task.lock:
+            if tup._state not in (ACKED, FAILED):
+                if tup._state:
+                    self._task.tally.toggle_hold(tup._root, tup._state)
+                    self._let_go(tup)
+                    self._succeeded(tup._origin, 1)
+                tup._state = ACKED
+                self.in_a_row = 0
+        self._task.bell.ring()
+
+    def fail(self, tup: Any, error: BaseException | None = None) -> None:
+        """Without an `error` this is the user's call, perhaps made while handling one."""
+        tup = self._resolve(tup)
+        if tup._origin.task < 0:
+            return
+        with self._task.lock:
+            if error is None and self._is_acked(tup):
+                raise EmitError(
+                    f"{self._task.me.id!r} failed a tuple that is already acked. To decide after "
+                    "process returns, set auto_ack = False."
+                )
+            if tup._state in (ACKED, FAILED):
+                return
+            hold = tup._state
+            if hold:
+                self._let_go(tup)
+            else:
+                hold = self.hold(tup._root)
+            tup._state = FAILED
+            self.failures.append(Failed(tup, error or sys.exception(), error is not None, hold))
+            self.in_a_row += 1
+        self._task.bell.ring()
+
+    def reset_timeout(self, tup: Any) -> None:
+        tup = self._resolve(tup)
+        with self._task.lock:
+            tup._origin.held_at = monotonic()
+            self._task.tally.reset_timeout(tup._root)
+        self._task.bell.ring()
+
+    def hold(self, root: Root) -> int:
+        hold = self._task.new_id() | 4
+        self._task.tally.toggle_hold(root, hold)
+        return hold
+
+    def release(self, root: Root, hold: int) -> None:
+        with self._task.lock:
+            self._task.tally.toggle_hold(root, hold)
+
+    def keep_open(self, tup: Tuple) -> None:
+        """Hold a tuple that is undecided. The lock is held."""
+        if not tup._state:
+            tup._state = self.hold(tup._root)
+            delivery: Any = tup._origin
+            if not delivery.held:
+                delivery.held_at = monotonic()
+                self._holding.add(delivery)
+            delivery.held += 1
+
+    def close(self, tuples: Sequence[Tuple], undisturbed: bool) -> None:
+        """`process` has had all these tuples of a frame. The lock is held.
+
+        `undisturbed` says that it raised for none.
+        """
+        if self.automatic and undisturbed and not self.failures:
+            acked = len(tuples)
+        elif self.automatic:
+            states = [tup._state for tup in tuples]
+            acked = states.count(OPEN) + states.count(ACKED)
+            if acked:
+                self.in_a_row = next(n for n, state in enumerate(states[::-1]) if state <= ACKED)
+        else:
+            unacked = [tup for tup in tuples if tup._state != ACKED]
+            for tup in unacked:
+                self.keep_open(tup)
+            acked = len(tuples) - len(unacked)
+        if acked:
+            self._succeeded(tuples[0]._origin, acked)
+
+    def awaited_until(self, patience_secs: float) -> float:
+        """When the last tuple that the bolt could still ack will have timed out; 0 if none can."""
+        with self._task.lock:
+            return max((each.held_at + patience_secs for each in self._holding), default=0.0)
+
+    def _succeeded(self, delivery: Any, count: int) -> None:
+        self._task.stats.acked += count
+        self.any_success = True
+        if delivery.replay:
+            delivery.replay.one_done()
+
+    def _let_go(self, tup: Tuple) -> None:
+        delivery: Any = tup._origin
+        delivery.held -= 1
+        if not delivery.held:
+            self._holding.discard(delivery)
+
+    def _is_acked(self, tup: Tuple) -> bool:
+        past = self.automatic and tup._state == OPEN and tup is not self._cursor.tup
+        return past or tup._state == ACKED
+
+    def _resolve(self, tup: Any) -> Any:
+        if type(tup) is Tuple:
+            return tup
+        if type(tup) is TupleId:
+            return tup.tup
+        raise EmitError(
+            f"{self._task.me.id!r} gave a {type(tup).__name__} where an input tuple, or its id "
+            "as tup.id returned it, belongs."
+        )

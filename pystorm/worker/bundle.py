@@ -1,0 +1,75 @@
+"""Carries a topology's component instances to its worker processes, which never run its file."""
+
+import io
+import pickle
+import sys
+from collections.abc import Iterable
+from typing import Any, cast
+
+import cloudpickle
+
+from pystorm.topology.builder import Topology
+from pystorm.topology.errors import InvalidTopology
+from pystorm.topology.serializers import SERIALIZERS, name_class
+
+
+class _ClassNotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Classes of the topology file travel whole, and values in tuples refer to them by name."""
+
+    def __init__(self, file: io.BytesIO) -> None:
+        super().__init__(file)
+        self.classes: list[type] = []
+
+    def reducer_override(self, obj: Any) -> Any:
+        reduced = super().reducer_override(obj)
+        if isinstance(obj, type) and reduced is not NotImplemented:
+            self.classes.append(obj)
+        return reduced
+
+
+def dump(topology: Topology) -> bytes:
+    file = io.BytesIO()
+    # The import path comes first and alone: it is needed to read the rest.
+    pickle.dump(sys.path, file)
+    pickler = _ClassNotingPickler(file)
+    try:
+        pickler.dump((topology, SERIALIZERS, _Later(pickler.classes)))
+    except Exception as error:
+        raise InvalidTopology(
+            f"{_culprit(topology)} cannot be sent to a worker process: {error}. Open files, locks "
+            "and connections in initialize(), not in __init__ or at the top of the file."
+        ) from None
+    return file.getvalue()
+
+
+def load(data: bytes) -> Topology:
+    file = io.BytesIO(data)
+    sys.path[:] = pickle.load(file)
+    topology, serializers, classes = pickle.load(file)
+    SERIALIZERS.update(serializers)
+    for cls in (*classes, *serializers):
+        name_class(cls)
+    return cast(Topology, topology)
+
+
+class _Later:
+    """Pickles as what the list holds by the time that the pickler gets to it."""
+
+    def __init__(self, items: Iterable[Any]) -> None:
+        self._items = items
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return list, (tuple(self._items),)
+
+
+def _culprit(topology: Topology) -> str:
+    for id, declared in topology.declarations.items():
+        parts = {
+            f"The attribute {name!r} of {id!r}": v for name, v in vars(declared.template).items()
+        }
+        for description, part in (parts | {f"Component {id!r}": declared}).items():
+            try:
+                cloudpickle.dumps(part)
+            except Exception:
+                return description
+    return "A setting or a serializer"

@@ -1,0 +1,153 @@
+"""Decides what becomes of the tuples that a bolt task has failed."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from msgspec import Raw
+
+from pystorm.engine.frames import Cause
+from pystorm.engine.keyhash import task_index_of
+from pystorm.engine.retries import History, RetryQueue
+from pystorm.engine.roots import is_retry, members
+from pystorm.engine.values import pack
+from pystorm.state.dead_letters import DeadLetter, FileName
+from pystorm.topology.errors import EmitError
+from pystorm.topology.groupings import GroupingKind
+from pystorm.topology.retry import Reject, Retry
+from pystorm.topology.tuples import Tuple, values_class
+from pystorm.worker.acking import Acks, Delivery, Failed
+from pystorm.worker.errors import Described, describe, shorten
+from pystorm.worker.letterbox import make_letter
+from pystorm.worker.task import Task
+
+_BY_HAND = Described("The bolt called fail().", "", "")
+
+
+class Failures:
+    """Tracked tuples go back to their spout. Untracked ones have none, and are retried here."""
+
+    def __init__(self, task: Task, acks: Acks) -> None:
+        self._task = task
+        self._acks = acks
+        self.policy = Retry()
+        self.retries = RetryQueue[Tuple]()
+
+    def judge(self, now: float) -> bool:
+        """Returns whether the task should pause. The lock is held."""
+        acks, streak = self._acks, self._task.streak
+        if acks.any_success:
+            acks.any_success = False
+            if streak.length:
+                streak.succeeded()
+        if not acks.failures:
+            return False
+        failures = [acks.failures.popleft() for _ in range(len(acks.failures))]
+        run_starts = len(failures) - min(acks.in_a_row, len(failures))
+        shown = [shorten(repr(tuple(failure.tup.values))) for failure in failures]
+        for failure, values in zip(failures[run_starts:], shown[run_starts:], strict=True):
+            self._count(failure, values, now)
+        for index, (failure, values) in enumerate(zip(failures, shown, strict=True)):
+            self._settle(failure, values, streak.failing and index >= run_starts, now)
+        if streak.hopeless and self._task.host.plan.finite:
+            self._task.give_up(failures[-1].error or Exception(), "keeps raising")
+        return streak.failing
+
+    def keep(self, tup: Tuple, cause: Cause, attempts: int, hold: int = 0) -> None:
+        """Write the tuple to dead letters, and only then let its root go."""
+        delivery: Any = tup._origin
+        letter = make_letter(_captured(tup.values), tup.component, tup.stream, cause, attempts)
+        then = partial(self._kept, tup._root, hold, delivery.replay)
+        self._task.letters.add((self._task.me.id, self._task.index), letter, then)
+
+    def keep_waiting(self) -> None:
+        """The task is stopping, and no one else has the tuples that await a retry."""
+        cause = Cause(self._task.me.id, "The topology stopped before this tuple's next attempt.")
+        for tup in self.retries.due(float("inf")):
+            delivery: Any = tup._origin
+            self.keep(tup, cause, delivery.history.spent)
+
+    def replay(self, name: FileName, now: float) -> None:
+        task = self._task
+        for letter, values, replay in task.read_replay(name):
+            source = task.host.plan.components[letter.source]
+            stream = letter.stream or ""
+            if (index := self._owner(letter, values)) != task.index:
+                task.host.dead_letters.write(task.me.id, index, [letter], replay=True)
+                replay.one_done()
+                continue
+            delivery = Delivery(
+                source.id, stream, source.first_task, letter.time, History(), replay
+            )
+            named = values_class(source.streams[stream].fields)(values)
+            self.retries.add(Tuple(named, 0, delivery), now)
+
+    def _owner(self, letter: DeadLetter, values: list[Any]) -> int:
+        """The bolt may have another number of tasks than when the letter was written."""
+        task = self._task
+        for edge in task.me.inputs:
+            wanted = edge.source == letter.source and edge.stream == letter.stream
+            if wanted and edge.grouping is GroupingKind.FIELDS:
+                fields = task.host.plan.components[edge.source].streams[edge.stream].fields
+                key = [values[fields.index(field)] for field in edge.fields]
+                return task_index_of(key, task.me.task_count)
+        return task.index
+
+    def _count(self, failure: Failed, values: str, now: float) -> None:
+        tup, error = failure.tup, failure.error
+        if isinstance(error, Reject):
+            self._task.streak.succeeded()
+            return
+        delivery: Any = tup._origin
+        again = delivery.history is not None or any(map(is_retry, members(tup._root)))
+        outage = self.policy.is_outage(error)
+        self._task.streak.failed(now, values, is_retry=again, outage=outage, raised=bool(error))
+
+    def _settle(self, failure: Failed, values: str, blameless: bool, now: float) -> None:
+        task, policy, (tup, error, raised, hold) = self._task, self.policy, failure
+        task.stats.failed += 1
+        delivery: Any = tup._origin
+        history = delivery.history or History()
+        if isinstance(error, Reject):
+            described = describe(error)
+            cause = Cause(task.me.id, shorten(str(error)) or "Rejected.", described.traceback)
+            self.keep(tup, cause, history.spent + 1, hold)
+            return
+        described = _BY_HAND if error is None else (task.report if raised else describe)(error)
+        cause = Cause(
+            task.me.id,
+            described.error,
+            described.traceback,
+            values,
+            attempts=None if blameless or policy.is_outage(error) else policy.attempts,
+            backoff_secs=policy.backoff_secs,
+            halt=policy.exhausted == "halt",
+            among=len(tup._root) if isinstance(tup._root, frozenset) else 1,
+        )
+        if tup._root:
+            task.tally.fail(tup._root, cause)
+        elif (later := history.after(cause)) is not None:
+            again = Delivery(
+                tup.component, tup.stream, tup.task, tup.timestamp, later, delivery.replay
+            )
+            self.retries.add(Tuple(tup.values, 0, again), now + later.delay(cause.backoff_secs))
+        elif cause.halt:
+            task.halt(cause)
+        else:
+            self.keep(tup, cause, history.spent + 1)
+
+    def _kept(self, root: Any, hold: int, replay: Any) -> None:
+        self._acks.release(root, hold)
+        if replay:
+            replay.one_done()
+
+
+def _captured(values: Sequence[Any]) -> list[Raw]:
+    row = []
+    for value in values:
+        try:
+            row.append(Raw(pack(value)))
+        except EmitError:
+            # The bolt has changed its input into something that cannot be stored.
+            row.append(Raw(pack(repr(value))))
+    return row

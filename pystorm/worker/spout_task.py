@@ -1,0 +1,412 @@
+"""Runs one copy of a spout: asks it for tuples while there is room, and tells it their fate."""
+
+from collections.abc import Callable, Collection, Iterable, Sequence
+from functools import partial
+from time import monotonic
+from typing import Any, NamedTuple
+
+from pystorm.cluster.messages import Phase
+from pystorm.engine.blocks import Block, Entry, blocks_of
+from pystorm.engine.frames import Cause, Mail, Report
+from pystorm.engine.ledger import Batch, Lateness, Ledger
+from pystorm.engine.retries import History, RetryQueue
+from pystorm.engine.roots import INDEX_BITS, MAX_BATCH, SERIAL_BITS, UNTRACKED, batch_id
+from pystorm.engine.window import Window
+from pystorm.state.dead_letters import FileName
+from pystorm.topology.components import defines
+from pystorm.topology.errors import EmitError
+from pystorm.topology.retry import Retry
+from pystorm.worker import fast_emit
+from pystorm.worker.bell import Bell
+from pystorm.worker.host import Host
+from pystorm.worker.letterbox import Replay, make_letter
+from pystorm.worker.task import LOSS, NOTHING_DUE, Task
+
+_SHORTEST_REST_SECS = 0.00005
+_LONGEST_REST_SECS = 0.01
+_CHORES_SECS = 0.05
+_PENDING_BYTES = 64 << 20
+_MIN_WAITING_RETRIES = 1000
+_DEFAULT_RETRY = Retry()
+
+
+class Sent(NamedTuple):
+    """What the ledger keeps with a batch. The block's `roots` are the tuples' ids."""
+
+    block: Block
+    histories: Sequence[History] | None = None
+
+
+class Opening(NamedTuple):
+    """A batch on its way to the ledger, which only the task's own thread touches."""
+
+    batch: int
+    rows: Collection[int]
+    sent: Sent
+    at: float
+
+
+class SpoutTask(Task):
+    def __init__(self, host: Host, id: int, bell: Bell, on_own_thread: Callable[[], bool]) -> None:
+        super().__init__(host, id, bell, on_own_thread)
+        settings, plan = self.settings, host.plan
+        self._ledger = Ledger[Sent](settings.patience_secs)
+        bolts = [plan.components[bolt] for bolt in plan.downstream(self.me.id)]
+        widest = max((bolt.task_count for bolt in bolts), default=1)
+        self._window = Window(max(8, 2 * widest), settings.timeout_secs, settings.max_pending)
+        self._retries = RetryQueue[tuple[Entry, History]]()
+        self._totals_downstream = any(bolt.awaits_end for bolt in bolts)
+        # A successor in this place must not reuse the ids of batches that are still in flight.
+        self._serial = self.new_id() % (1 << SERIAL_BITS - 1)
+        self._tracks: bool | None = None
+        self._active = self._finished = False
+        self._emitted_at = self._chores_at = self._resume_at = 0.0
+        self.cursor.room = 0
+
+    def emit(
+        self,
+        values: Any,
+        tup_id: Any = None,
+        stream: str | None = None,
+        direct_task: int | None = None,
+        need_task_ids: bool = False,
+    ) -> list[int] | None:
+        self.make_room()
+        out = self.capture.stream(stream)
+        row = self.capture.freeze(out, values)
+        self.cursor.room -= 1
+        return self.put(out, row, tup_id, direct_task, need_task_ids)
+
+    def emit_rows(
+        self, rows: Iterable[Any], tup_ids: Iterable[Any] | None, stream: str | None
+    ) -> None:
+        self.make_room()
+        out, rows = self.capture.stream(stream), list(rows)
+        ids = [None] * len(rows) if tup_ids is None else list(tup_ids)
+        if len(ids) != len(rows):
+            raise EmitError(
+                f"{self.me.id!r} emitted {len(rows)} rows with {len(ids)} tup_ids. Give one each."
+            )
+        self.put_rows(out, rows, ids)
+        self.cursor.room -= len(rows)
+
+    def demand(self) -> int:
+        return max(self.cursor.room, 1)
+
+    def finish(self) -> None:
+        self._finished = True
+        self.bell.ring()
+
+    def dead_letter(self, values: Any, reason: str) -> None:
+        self.keep_record(values, reason)
+
+    def is_outage(self, error: BaseException) -> bool:
+        return _DEFAULT_RETRY.is_outage(error)
+
+    def step(self, now: float) -> float:
+        if self.mail:
+            self._read_mail()
+        if now >= self._chores_at:
+            self._chores(now)
+        wake_at = self._chores_at if self._ledger.pending else NOTHING_DUE
+        if self._active != (self.host.phase is Phase.ACTIVE and self.host.all_ready):
+            self._active = not self._active
+            self._switch("activate" if self._active else "deactivate")
+        if self._retries.next_at <= now:
+            self._send_retries(now)
+        if self._active and not self._finished and not self.outbox.blocked:
+            wake_at = min(wake_at, self._pump(now))
+        self.flush()
+        if self.letters:
+            if self.letters.due_at <= now:
+                self.write_letters()
+                return now
+            wake_at = min(wake_at, self.letters.due_at)
+        if self.mail:
+            return now
+        if self._finished or self.end_sent or self.host.phase is Phase.DRAIN:
+            self._consider_ending()
+        # An overdue retry is waiting for room, which comes with mail or with the chores.
+        return min(wake_at, self._retries.next_at) if self._retries.next_at > now else wake_at
+
+    def stop(self) -> None:
+        self._read_mail()
+        self.stats.pending = self._ledger.pending + len(self._retries)
+        if self._replays_itself:
+            for batch, rows in self._ledger.abandon():
+                self._failed(batch, rows, Cause(self.me.id, "The topology was stopped."), 0.0)
+        super().stop()
+
+    def _initialized(self) -> None:
+        self._next_tuple = self.call(self.component.next_tuple)
+        self._hears_acks = defines(self.component, "ack")
+        self.install_emit(fast_emit.SPOUT, self.emit)
+
+    @property
+    def _replays_itself(self) -> bool:
+        return self.component is not None and defines(self.component, "fail")
+
+    def _pump(self, now: float) -> float:
+        """Call `next_tuple` until it has nothing or there is no room. Returns when to again."""
+        if now < self._resume_at:
+            return self._resume_at
+        window_room = self._window_room(now) if self._tracks is not False else MAX_BATCH
+        if window_room <= 0:
+            return now + _LONGEST_REST_SECS
+        cursor, next_tuple = self.cursor, self._next_tuple
+        cursor.room = room = granted = min(window_room, self.outbox.welcome_rows(), MAX_BATCH)
+        try:
+            while True:
+                next_tuple()
+                if not 0 < cursor.room < room or self._finished:
+                    break
+                room = cursor.room
+        except Exception as error:
+            self._raised(error, "next_tuple")
+            return now
+        if self.streak.length:
+            self.streak.succeeded()
+        if cursor.room < granted:
+            self._emitted_at = now
+        if cursor.room <= 0:
+            if granted == window_room:
+                self._window.filled(now)
+            return now
+        rest = min(max((now - self._emitted_at) / 4, _SHORTEST_REST_SECS), _LONGEST_REST_SECS)
+        return monotonic() + rest
+
+    def _window_room(self, now: float) -> int:
+        window, pending, waiting = self._window, self._ledger.pending, len(self._retries)
+        if self.settings.max_pending:
+            return window.size - pending - waiting
+        if pending >= window.size:
+            window.filled(now)
+            if not self._ledger.in_flight:
+                window.starved(now)
+        # Tuples that wait for a retry leave room for others, up to a point: past it they are
+        # more likely an outage, which must not drain the source into memory.
+        if waiting >= max(window.size, _MIN_WAITING_RETRIES):
+            return 0
+        by_bytes = int(_PENDING_BYTES / self.outbox.row_bytes) + 1 - pending - waiting
+        return min(window.size - pending, by_bytes)
+
+    def _dispatch(self, blocks: list[Block]) -> None:
+        self._send([Sent(part) for block in blocks for part in _parts(block)])
+
+    def _send(self, batches: Sequence[Sent]) -> None:
+        blocks, now, only = [], monotonic(), None
+        for sent in batches:
+            block, ids = sent.block, sent.block.roots
+            self._serial += 1
+            batch = batch_id(self._serial, self.id, sent.histories is not None)
+            first = batch << INDEX_BITS
+            rows: Collection[int] = range(len(ids))
+            roots = list(range(first, first + len(ids)))
+            only = batch if len(batches) == 1 else None
+            if self.settings.ackers == 0 or None in ids:
+                rows, only = [row for row in rows if ids[row] is not None], None
+                acking = self.settings.ackers != 0
+                pairs = zip(roots, ids, strict=True)
+                roots = [root if acking and id is not None else UNTRACKED for root, id in pairs]
+            self._tracks = self._tracks or bool(rows and self.settings.ackers != 0)
+            if rows:
+                self.mail.append(Opening(batch, rows, sent, now))
+                self.tally.toggle_edge(0, [batch])
+            blocks.append(
+                Block(block.stream, block.columns, roots, block.order, block.targets, block.light)
+            )
+        self.dispatch_now(blocks, only)
+        # Ahead of the frames, so that no bolt's report can reach the ledger before this one.
+        self.mail += self.tally.take()
+
+    def _replies(self) -> Sequence[Mail]:
+        return ()
+
+    def _read_mail(self) -> None:
+        # Under the lock, so that no batch is seen without the spout's own report of it.
+        with self.lock:
+            mail = [self.mail.popleft() for _ in range(len(self.mail))]
+        now = monotonic()
+        for item in mail:
+            if type(item) is Report:
+                outcome = self._ledger.apply(item, now)
+                for batch, rows in outcome.acked:
+                    self._acked(batch, rows, now)
+                for batch, row, cause in outcome.failed:
+                    self._failed(batch, [row], cause, now)
+            elif type(item) is Opening:
+                timeouts = max((each.timeouts for each in item.sent.histories or ()), default=0)
+                # Whatever took too long gets longer, or a slow tuple would be replayed for ever.
+                patience = self.settings.patience_secs * (1 << min(timeouts, 6))
+                self._ledger.open(*item, patience)
+            elif item is LOSS:
+                cause = Cause(self.me.id, "A worker or a connection was lost.")
+                for batch, rows in self._ledger.abandon():
+                    self._failed(batch, rows, cause, now)
+            else:
+                self._replay(item, now)
+
+    def _acked(self, batch: Batch[Sent], rows: Collection[int], now: float) -> None:
+        self.stats.acked += len(rows)
+        self.stats.latency.observe(now - batch.opened_at, len(rows))
+        self._window.acked(len(rows), batch.opened_at, now)
+        block, histories = batch.payload
+        if self._hears_acks or histories or self.host.observer:
+            ids = block.roots if len(rows) == len(block) else [block.roots[row] for row in rows]
+            if histories:
+                ids = _without_replays(ids)
+            if self.host.observer:
+                self.host.observer.decided(self.me.id, ids, True)
+            if self._hears_acks:
+                self._tell_each("ack", ids)
+
+    def _failed(
+        self, batch: Batch[Sent], rows: Sequence[int], cause: Cause, now: float, timeouts: int = 0
+    ) -> None:
+        block, histories = batch.payload
+        self.stats.failed += len(rows)
+        ids = [block.roots[row] for row in rows]
+        own = [tup_id for tup_id in ids if type(tup_id) is not Replay]
+        if self.host.observer:
+            self.host.observer.decided(self.me.id, own, False)
+        replays_itself = self._replays_itself
+        for row, tup_id in zip(rows, ids, strict=True):
+            if not replays_itself or type(tup_id) is Replay:
+                history = histories[row] if histories else History()
+                if timeouts:
+                    history = history._replace(timeouts=history.timeouts + timeouts)
+                self._retry(block.entry(row, tup_id), history, cause, now)
+        if replays_itself and own:
+            self._finished = False
+            self._tell_each("fail", own)
+
+    def _retry(self, entry: Entry, history: History, cause: Cause, now: float) -> None:
+        later = history.after(cause)
+        # Once bolts have given their totals, a replay could no longer reach them.
+        if later is not None and not (self.end_sent and self._totals_downstream):
+            self._retries.add((entry, later), now + later.delay(cause.backoff_secs))
+        elif cause.halt:
+            self.halt(cause)
+        else:
+            direct_to = None
+            if entry.targets and self.capture.stream(entry.stream).direct:
+                bolt = self.host.plan.owners[entry.targets[0]]
+                direct_to = bolt.id, entry.targets[0] - bolt.first_task
+            letter = make_letter(
+                entry.values, self.me.id, entry.stream, cause, history.spent + 1, direct_to
+            )
+            self.letters.add((self.me.id, self.index), letter, partial(self._kept, entry.root))
+
+    def _kept(self, tup_id: Any) -> None:
+        if ids := _without_replays([tup_id]):
+            self._tell_each("ack", ids)
+
+    def _send_retries(self, now: float) -> None:
+        room = self._window.size - self._ledger.pending
+        if room <= 0:
+            self._window_room(now)
+            return
+        if self.outbox.blocked or not self.host.all_ready:
+            return
+        groups: dict[Any, list[tuple[Entry, History]]] = {}
+        room = min(room, self.outbox.welcome_rows(), MAX_BATCH)
+        for _, (entry, history) in zip(range(room), self._retries.due(now), strict=False):
+            key = history.company or MAX_BATCH, entry.stream, entry.targets is None
+            groups.setdefault(key, []).append((entry, history))
+        with self.lock:
+            for (company, _, _), group in groups.items():
+                for start in range(0, len(group), company):
+                    entries, histories = zip(*group[start : start + company], strict=True)
+                    self._send([Sent(blocks_of(entries)[0], histories)])
+        self._read_mail()
+        self.bell.ring()
+
+    def _replay(self, name: FileName, now: float) -> None:
+        for letter, values, replay in self.read_replay(name):
+            out = self.capture.stream(letter.stream)
+            row, task = self.capture.freeze(out, values), None
+            if out.direct and letter.direct_to and letter.direct_to[0] in self.host.plan.components:
+                tasks = self.host.plan.components[letter.direct_to[0]].tasks
+                task = tasks[letter.direct_to[1] % len(tasks)]
+            with self.lock:
+                targets = self.outbox.choose(out.name, row, task) if out.addressed else None
+            self._retries.add((Entry(out.name, row, replay, targets), History()), now)
+
+    def _chores(self, now: float) -> None:
+        self._chores_at = now + _CHORES_SECS
+        for batch, rows, lateness in self._ledger.overdue(now):
+            if rows:
+                self._timed_out(batch, rows, lateness, now)
+        self.stats.pending = self._ledger.pending + len(self._retries)
+        self.stats.progress = self.component.progress()
+
+    def _timed_out(
+        self, batch: Batch[Sent], rows: list[int], lateness: Lateness, now: float
+    ) -> None:
+        ignored = lateness is Lateness.IGNORED
+        if not ignored:
+            self._window.overloaded(batch.opened_at, now)
+        if lateness is Lateness.QUEUED and not self._replays_itself:
+            return  # A replay would only join the same queue.
+        self._ledger.decide(batch, rows)
+        secs = self.settings.timeout_secs
+        error = f"No bolt acked or failed it within topology.message.timeout.secs ({secs:g})."
+        attempts = _DEFAULT_RETRY.attempts if ignored else None
+        self._failed(
+            batch, rows, Cause(self.me.id, error, attempts=attempts), now, int(not ignored)
+        )
+
+    def _consider_ending(self) -> None:
+        ledger = self._ledger
+        idle = not (self._retries or self.letters or self.capture or self.mail)
+        wants_more = not self._finished and self.host.phase is not Phase.DRAIN
+        if idle and not self.end_sent and ledger.only_parked:
+            self._chores(monotonic())
+            self.send_end(complete=self._finished)
+        self.set_done(
+            self.end_sent and idle and not (ledger.pending or self.outbox.blocked or wants_more)
+        )
+
+    def _switch(self, hook: str) -> None:
+        try:
+            self.call(getattr(self.component, hook))()
+        except Exception as error:
+            self._raised(error, hook)
+
+    def _tell_each(self, hook: str, ids: Iterable[Any]) -> None:
+        tell, remaining = self.call(getattr(self.component, hook)), iter(ids)
+        while True:
+            try:
+                for tup_id in remaining:
+                    tell(tup_id)
+                return
+            except Exception as error:
+                self._raised(error, hook)
+
+    def _raised(self, error: Exception, hook: str) -> None:
+        outage, now = self.is_outage(error), monotonic()
+        # An iterator that has raised may skip or end early, which would pass for the real end.
+        if self.host.plan.finite and not outage:
+            self.give_up(error, f"raised in {hook}")
+        else:
+            self.report(error)
+        if hook == "next_tuple":
+            self.streak.failed(now, hook, is_retry=False, outage=True, raised=True)
+            self._resume_at = now + self.streak.next_pause()
+
+
+def _parts(block: Block) -> list[Block]:
+    if len(block) <= MAX_BATCH:
+        return [block]
+    return [block.select(slice(at, at + MAX_BATCH)) for at in range(0, len(block), MAX_BATCH)]
+
+
+def _without_replays(ids: Iterable[Any]) -> list[Any]:
+    """The ids that are the spout's own. The others, replayed dead letters, are now done."""
+    own = []
+    for tup_id in ids:
+        if type(tup_id) is Replay:
+            tup_id.one_done()
+        else:
+            own.append(tup_id)
+    return own

@@ -1,0 +1,384 @@
+"""What spout and bolt tasks share: the user's instance, and the way out for what it emits.
+
+A task belongs to one executor thread, which alone runs user hooks and `step`. Other threads come in
+through `emit`, `ack` and `flush`, and `lock` orders them. Only appends to `capture` go without it.
+"""
+
+import logging
+import os
+import random
+import threading
+from abc import ABC, abstractmethod
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from copy import deepcopy
+from functools import partial
+from inspect import iscoroutinefunction
+from time import monotonic, sleep, time
+from typing import Any, Final
+
+from msgspec.structs import replace
+
+from pystorm.cluster.messages import TaskStats
+from pystorm.engine.blocks import Block, Entry
+from pystorm.engine.capture import Capture, OutStream
+from pystorm.engine.frames import Cause, Credit, Kind, Mail
+from pystorm.engine.outbox import Outbox
+from pystorm.engine.streak import Streak
+from pystorm.engine.tally import Tally
+from pystorm.engine.values import unpack
+from pystorm.state.dead_letters import DeadLetter, FileName
+from pystorm.topology.components import DEFAULT_STREAM, Component, defines
+from pystorm.topology.context import Context
+from pystorm.topology.errors import EmitError, PystormError
+from pystorm.topology.metrics import Histogram, Metrics
+from pystorm.topology.plan import StreamPlan
+from pystorm.topology.settings import read_settings, with_defaults
+from pystorm.topology.tuples import values_class
+from pystorm.worker.bell import Bell
+from pystorm.worker.errors import Described, ErrorLog, describe, shorten
+from pystorm.worker.fast_emit import Cursor, FastEmit, Form
+from pystorm.worker.host import Host, Stopping
+from pystorm.worker.letterbox import LetterBox, Replay, make_letter
+
+LOSS: Final = object()
+"""Mail that says that messages were lost, or a worker was, somewhere in the topology."""
+FLUSH_SECS = 0.004
+"""How long rows wait for more to join them while their task is busy."""
+NOTHING_DUE = float("inf")
+_HEAVY_BYTES = 256 << 10
+_CREDIT_POLL_SECS = 0.002
+
+
+class Task(ABC):
+    def __init__(self, host: Host, id: int, bell: Bell, on_own_thread: Callable[[], bool]) -> None:
+        self.host = host
+        self.id = id
+        self.bell = bell
+        self.on_own_thread = on_own_thread
+        self.me = host.plan.owners[id]
+        self.index = id - self.me.first_task
+        self._declared = host.topology.declarations[self.me.id]
+        self._conf = with_defaults(host.topology.config | self._declared.config)
+        self.settings = read_settings(self._conf)
+        self.logger = logging.getLogger(f"pystorm.component.{self.me.id}")
+        # Users seed the global generator, and two tasks that drew equal edges would cancel out.
+        self.new_id = partial(random.Random(os.urandom(16)).getrandbits, 64)
+
+        self.lock = threading.RLock()
+        self.mail: deque[Any] = deque()
+        self._control: deque[Any] = deque()
+        self.capture = Capture(host.plan, self.me.id)
+        self.tally = Tally(parks=self.me.awaits_end)
+        self.outbox = Outbox(
+            host.plan,
+            id,
+            host.launch.generation,
+            nearby=host.nearby,
+            new_edge=self.new_id,
+            exact_shuffle=self.settings.exact_shuffle,
+            custom=lambda bolt, edge: host.topology.declarations[bolt].inputs[edge],
+        )
+        self.cursor = Cursor()
+        self.letters = LetterBox(host.dead_letters)
+        self.streak = Streak()
+        self.stats = TaskStats(id)
+        self.component: Any = None
+        self.done = False
+        self.end_sent = False
+        self.flushed_at = monotonic()
+        self.touched_untracked = False
+        self._fast: FastEmit | None = None
+        self._throttled = False
+        self._cleaning_up = False
+        self._metrics = Metrics()
+        self._errors = ErrorLog(self.me.id)
+        self._async: Any = None
+
+    @abstractmethod
+    def step(self, now: float) -> float:
+        """Do a few milliseconds of work. Returns when to come back if no mail does."""
+
+    @abstractmethod
+    def _dispatch(self, blocks: list[Block]) -> None:
+        """Hand emitted rows to the outbox. The lock is held."""
+
+    @abstractmethod
+    def _replies(self) -> Sequence[Mail]:
+        """The reports and credits that are due. The lock is held."""
+
+    @abstractmethod
+    def _initialized(self) -> None:
+        """Take from a fresh instance what the loop needs."""
+
+    @abstractmethod
+    def is_outage(self, error: BaseException) -> bool: ...
+
+    def start(self) -> None:
+        """Make the task's own copy of the component, and initialize it."""
+        try:
+            component = deepcopy(self._declared.template)
+        except Exception as error:
+            raise PystormError(
+                f"Each task needs a copy of it, and copying failed: {error}. "
+                "Open files, locks and connections in initialize(), not in __init__."
+            ) from None
+        vars(component).setdefault("logger", self.logger)
+        vars(component).setdefault("metrics", self._metrics)
+        component._pystorm = self
+        context = Context(self.host.plan, self.id, self.host.shared)
+        self.call(component.initialize)(dict(self._conf), context)
+        self.component = component
+        self._initialized()
+
+    def stop(self) -> None:
+        self._cleaning_up = True
+        self._throttle(True)
+        try:
+            self.write_letters()
+            if self.component is not None:
+                self.call(self.component.cleanup)()
+        finally:
+            if self._async:
+                self._async.close()
+
+    def call(self, hook: Callable[..., Any]) -> Callable[..., Any]:
+        """The hook itself or, for an `async def`, a function that runs it to its end."""
+        if not iscoroutinefunction(hook):
+            return hook
+        if self._async is None:
+            import asyncio
+
+            self._async = asyncio.Runner()
+        return lambda *arguments: self._async.run(hook(*arguments))
+
+    def install_emit(self, form: Form, general: Callable[..., Any]) -> None:
+        emit = general
+        if stream := self.capture.streams.get(DEFAULT_STREAM):
+            self._fast = FastEmit(form, stream, self.cursor, self.on_own_thread, general)
+            emit = self._fast.emit
+        component: Component = self.component
+        if not defines(component, "emit"):
+            vars(component)["emit"] = emit
+
+    def deliver(self, mail: Any) -> None:
+        if type(mail) is Credit:
+            self._control.append(mail)
+            if not self.outbox.blocked:
+                return
+        else:
+            if mail is LOSS:
+                self._control.append(mail)
+            self.mail.append(mail)
+        self.bell.ring()
+
+    def flush(self) -> None:
+        with self.lock:
+            if blocks := self.capture.take():
+                self._note_emitted(blocks)
+                self._dispatch(blocks)
+            # Credit is read after the frames are queued: whoever delivers more then sees that they
+            # wait, and rings.
+            while self._control:
+                if (control := self._control.popleft()) is LOSS:
+                    self._after_loss()
+                else:
+                    self.outbox.grant(control)
+            if mail := [*self.outbox.release(), *self._replies()]:
+                self.host.post(mail)
+            self.flushed_at = monotonic()
+
+    def nudge(self, now: float) -> None:
+        """From the worker's timer: send what has waited too long behind user code."""
+        waiting = self.capture or self.tally or (self._control and self.outbox.blocked)
+        if waiting and now - self.flushed_at >= FLUSH_SECS and self.lock.acquire(blocking=False):
+            try:
+                self.flush()
+                self.cursor.room = 0
+                if self.outbox.blocked:
+                    self._throttle(True)
+            finally:
+                self.lock.release()
+            self.bell.ring()
+
+    def put(
+        self, out: OutStream, row: list[Any], root: Any, direct_task: Any, need_task_ids: bool
+    ) -> list[int] | None:
+        """Add one captured row."""
+        if out.addressed or need_task_ids or direct_task is not None:
+            targets = self._put_addressed(out, row, root, direct_task)
+            return list(targets) if need_task_ids else None
+        if not self.on_own_thread():
+            self.capture.log.append(Entry(out.name, row, root))
+            self.bell.ring()
+        elif out.logged:
+            self.capture.log.append(Entry(out.name, row, root))
+        else:
+            row.append(root)
+            out.flat += row
+        return None
+
+    def put_rows(self, out: OutStream, rows: Sequence[Any], roots: Sequence[Any]) -> None:
+        """Add many rows, or none if one of them is at fault."""
+        if out.logged or not self.on_own_thread() or not self.capture.add_rows(out, rows, roots):
+            frozen = [self.capture.freeze(out, values) for values in rows]
+            for row, root in zip(frozen, roots, strict=True):
+                self.put(out, row, root, None, False)
+
+    def make_room(self) -> None:
+        """Before an emit, without the lock: wait while what was emitted has nowhere to go."""
+        if not self._throttled and self.capture.weight < _HEAVY_BYTES:
+            return
+        if self._cleaning_up:
+            raise EmitError(f"{self.me.id!r} emitted after it had stopped. Use end_of_input.")
+        self.flush()
+        own = self.on_own_thread()
+        while self.outbox.blocked:
+            if self.host.stopping:
+                raise Stopping if own else EmitError(f"{self.me.id!r} is being stopped.")
+            (self.bell.wait if own else sleep)(_CREDIT_POLL_SECS)
+            self.flush()
+        self._throttle(self._cleaning_up)
+        self.bell.ring()
+
+    def keep_record(self, values: Any, reason: str, then: Callable[[], Any] | None = None) -> None:
+        """A dead letter for something that never was a tuple."""
+        values = values if isinstance(values, list | tuple) else [values]
+        fields = tuple(map(str, range(len(values))))
+        row = self.capture.freeze(OutStream("dead letters", StreamPlan(fields)), values)
+        letter = make_letter(row, self.me.id, None, Cause(self.me.id, shorten(str(reason))), 1)
+        self.letters.add((self.me.id, self.index), letter, then)
+        self.bell.ring()
+
+    def write_letters(self) -> None:
+        if self.letters:
+            self.stats.dead_letters += self.letters.write()
+
+    def read_replay(self, name: FileName) -> list[tuple[DeadLetter, list[Any], Replay]]:
+        """The letters of a file, with their values; or none if the topology no longer fits them."""
+        store = self.host.dead_letters
+        try:
+            letters = [] if self.end_sent else store.read_replay(name)
+            rows = [unpack(letter.values) for letter in letters]
+            if not all(map(self._fits, letters, rows)):
+                raise PystormError("Their stream is gone, or has other fields now.")
+        except Exception as error:
+            self.logger.warning("%d dead letters cannot be replayed: %s", name.letters, error)
+            store.return_unread(name)
+            return []
+        replay = Replay(store, name, len(letters))
+        return [(letter, row, replay) for letter, row in zip(letters, rows, strict=True)]
+
+    def _fits(self, letter: DeadLetter, row: list[Any]) -> bool:
+        inputs = {(edge.source, edge.stream) for edge in self.me.inputs}
+        if (
+            letter.source != self.me.id
+            if self.me.is_spout
+            else (letter.source, letter.stream) not in inputs
+        ):
+            return False
+        stream = self.host.plan.components[letter.source].streams.get(letter.stream or "")
+        return stream is not None and len(stream.fields) == len(row)
+
+    def report(self, error: BaseException) -> Described:
+        described = describe(error)
+        self.stats.raised += 1
+        if self._errors.add(described):
+            self.host.changed()
+        if self.host.observer:
+            self.host.observer.raised(self.me.id, error)
+            if self.host.observer.stops_at_error:
+                self.host.fail(described.error, described.traceback)
+        return described
+
+    def give_up(self, error: BaseException, doing: str) -> None:
+        """End the topology with this error."""
+        described = self.report(error)
+        kind = "Spout" if self.me.is_spout else "Bolt"
+        self.host.fail(f"{kind} {self.me.id!r} {doing}: {described.error}", described.traceback)
+
+    def halt(self, cause: Cause) -> None:
+        message = f"Bolt {cause.component!r} halted on {cause.values}: {cause.error}"
+        self.host.fail(message, cause.traceback)
+
+    def send_end(self, complete: bool) -> None:
+        if complete and self.host.spoiled:
+            self.host.fail(self.host.spoiled)
+            return
+        with self.lock:
+            self.flush()
+            self.outbox.mark(Kind.END, (int(complete),))
+            self.end_sent = True
+            self.flush()
+
+    def set_done(self, done: bool) -> None:
+        if done != self.done:
+            self.done = done
+            self.host.changed()
+
+    def snapshot(self) -> TaskStats:
+        metrics = self._metrics
+        return replace(
+            self.stats,
+            transferred=self.outbox.transferred,
+            latency=Histogram.merged([self.stats.latency]),
+            counters=_values(metrics.counters.copy().items()),
+            gauges=_values(metrics.gauges.copy().items()),
+            histograms={
+                str(n): Histogram.merged([h]) for n, h in metrics.histograms.copy().items()
+            },
+            errors=self._errors.reports(),
+            blocked=self.outbox.blocked,
+            failing=self.streak.failing or (self.component is None and self.stats.raised > 0),
+        )
+
+    def dispatch_now(self, blocks: list[Block], batch: int | None) -> list[tuple[int, Block]]:
+        return self.outbox.dispatch(blocks, batch, self.tally, time())
+
+    def _put_addressed(self, out: OutStream, row: list[Any], root: Any, task: Any) -> list[int]:
+        if out.direct != (task is not None):
+            fix = "Pass direct_task=." if out.direct else "Declare it as Stream(..., direct=True)."
+            raise EmitError(
+                f"{self.me.id!r} emitted {'without' if out.direct else 'with'} a direct_task on "
+                f"stream {out.name!r}, which is {'' if out.direct else 'not '}direct. {fix}"
+            )
+        if out.direct and (not hasattr(task, "__index__") or task not in self.host.plan.owners):
+            raise EmitError(
+                f"{self.me.id!r} emitted to direct_task {task!r}, and there is no such task. "
+                "Take one from context.task_ids(component)."
+            )
+        with self.lock:
+            if not out.logged:
+                out.logged = True
+                self._throttle(self._throttled)
+            targets = self.outbox.choose(out.name, row, None if task is None else int(task))
+            self.capture.log.append(Entry(out.name, row, root, targets))
+            out.addressed = True
+        self.bell.ring()
+        return targets
+
+    def _throttle(self, throttled: bool) -> None:
+        self._throttled = throttled
+        if self._fast:
+            self._fast.set_open(not throttled)
+
+    def _note_emitted(self, blocks: list[Block]) -> None:
+        for block in blocks:
+            self.stats.emitted += len(block.roots)
+            if self.host.observer or self.settings.debug:
+                named = values_class(self.me.streams[block.stream].fields)
+                rows = list(map(named, block.thawed().rows()))
+                if self.host.observer:
+                    self.host.observer.emitted(self.me.id, block.stream, rows)
+                for row in rows if self.settings.debug else ():
+                    self.logger.info("Task %d emits on %s: %r", self.id, block.stream, row)
+
+    def _after_loss(self) -> None:
+        self.outbox.resync()
+        untracked = self.touched_untracked or self.outbox.sent_untracked
+        if untracked and any(each.awaits_end for each in self.host.plan.components.values()):
+            self.host.spoil(f"A crash may have lost untracked tuples of {self.me.id!r}")
+
+
+def _values(metrics: Iterable[tuple[str, Any]]) -> dict[str, float]:
+    return {str(name): float(metric.value) for name, metric in metrics}

@@ -1,0 +1,1 @@
+"""Keeps one host's workers in line with their assignments."""
