@@ -1,4 +1,4 @@
-"""Takes requests, and keeps assignments in line with topologies. All that matters is in the store."""
+"""Takes requests, and keeps assignments in line with topologies. Its state is all in the store."""
 
 from collections.abc import Callable
 from itertools import count

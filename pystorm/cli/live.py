@@ -103,7 +103,7 @@ def render(topology: dict[str, Any], earlier: dict[str, Any], secs: float) -> Re
             line = plain(f"{id}: {error['count']:,} times {error['error'].splitlines()[0]}", "red")
             line.no_wrap, line.overflow = True, "ellipsis"
             errors.append(line)
-    title = f"{topology['name']}  {topology['status']}, {topology['health']}, {topology['uptime_secs']} s"
+    title = "{name}  {status}, {health}, {uptime_secs} s".format_map(topology)
     return Group(plain(title, "bold"), make_table(_COLUMNS, rows), *errors, *_progress(topology))
 
 

@@ -28,5 +28,6 @@ def new(folder: Path, config: Config) -> None:
     except OSError as error:
         raise PystormError(f"{folder} cannot be written: {error.strerror}.") from None
     click.echo(
-        f"Made {folder}. Next:\n\n  cd {shlex.quote(str(folder))}\n  pystorm local topology.py\n  pytest"
+        f"Made {folder}. Next:\n\n  cd {shlex.quote(str(folder))}\n"
+        "  pystorm local topology.py\n  pytest"
     )

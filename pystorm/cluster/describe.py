@@ -73,6 +73,8 @@ def _health(record: TopologyRecord, seen: Observation) -> str:
 
 def _component(component: ComponentPlan, stats: Sequence[TaskStats]) -> dict[str, Any]:
     total = add_up(0, stats)
+    # A task that was restarted appears twice, and the later one describes the present.
+    stats = list({task.task: task for task in stats}.values())
     gauges: dict[str, float] = {}
     for task in stats:
         for name, value in task.gauges.items():

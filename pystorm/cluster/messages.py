@@ -61,7 +61,7 @@ class TaskStats(Struct):
     counters: dict[str, float] = {}
     histograms: dict[str, Histogram] = {}
     errors: list[ErrorReport] = []
-    # The rest describe the present, and end with the task's worker.
+    # The rest describe the present, and do not add up over a task's lives.
     gauges: dict[str, float] = {}
     pending: int = 0
     progress: tuple[float, float] | None = None

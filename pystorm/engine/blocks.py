@@ -1,15 +1,16 @@
 """Rows in columns: the form in which they are routed, sent and kept for replay."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from operator import itemgetter
+from itertools import chain, islice, repeat
+from operator import itemgetter, sub
 from typing import Any, NamedTuple
 
 import msgspec
 from msgspec import Raw, Struct
 
 from pystorm.engine.values import pack, unpack
+from pystorm.topology.tuples import Root
 
-_SAMPLE_ROWS = 8
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -33,11 +34,14 @@ class Block(Struct, gc=False):
     """Each row's place among the rows of other streams, where one task receives several."""
     targets: Sequence[Sequence[int]] | None = None
     """Each row's tasks, if they were chosen when it was emitted."""
-    light: bool = False
-    """Every value is small and immutable, so tasks of one worker can share it."""
+    target: int | None = None
+    """The one task of all the rows, if it was chosen when they were emitted."""
+    runs: tuple[Sequence[int], int, int] | None = None
+    """If `roots` has one item for each run of rows: the cell at which each run starts, and those
+    at which this block starts and ends. Such a block has a `target`, and is never divided."""
 
     def __len__(self) -> int:
-        return len(self.roots)
+        return len(self.columns[0] if self.columns else self.roots)
 
     def select(self, rows: Sequence[int] | slice) -> "Block":
         if not isinstance(rows, slice) and len(rows) == 1:
@@ -49,7 +53,6 @@ class Block(Struct, gc=False):
             pick(self.roots),
             self.order and pick(self.order),
             self.targets and pick(self.targets),
-            self.light,
         )
 
     def entry(self, row: int, root: Any) -> Entry:
@@ -57,12 +60,10 @@ class Block(Struct, gc=False):
         return Entry(self.stream, values, root, self.targets[row] if self.targets else None)
 
     def rows(self) -> Iterator[tuple[Any, ...]]:
-        return zip(*self.columns, strict=False) if self.columns else iter([()] * len(self))
+        return _rows(self.columns, len(self))
 
     def thawed(self) -> "Block":
         """With its values as the user emitted them."""
-        if self.light:
-            return self
         return Block(self.stream, unpack(encode_values(self.columns)), self.roots, self.order)
 
 
@@ -97,33 +98,51 @@ def _spelled_out(item: Any) -> Any:
 def encode_body(blocks: Sequence[Block], shared: Sequence[frozenset[int]] = ()) -> bytes:
     """Each of the `shared` roots is written once, and rows refer to it by a negative number."""
     numbers = {root: ~index for index, root in enumerate(shared)}
-    parts = [
-        (
-            b.stream,
-            b.columns,
-            list(map(numbers.get, b.roots, b.roots)) if shared else b.roots,
-            b.order,
-        )
-        for b in blocks
-    ]
-    return encode_values([parts, [list(root) for root in shared]])
+    parts = []
+    for block in blocks:
+        roots = list(map(numbers.get, block.roots, block.roots)) if shared else block.roots
+        lineage = _encode((roots, block.runs, list(map(tuple, shared))))
+        parts.append((block.stream, len(block), block.columns, block.order, lineage))
+    return encode_values(parts)
 
 
-def decode_body(body: Any) -> Sequence[Block]:
-    if not isinstance(body, Raw):
-        return body  # type: ignore[no-any-return]
-    parts, shared = unpack(body)
-    blocks = [Block(*part) for part in parts]
-    if shared:
-        roots = {~index: frozenset(root) for index, root in enumerate(shared)}
-        for block in blocks:
-            block.roots = list(map(roots.get, block.roots, block.roots))
-    return blocks
+class Part:
+    """A block as it arrives. Its roots are decoded only if needed: most last bolts never ask."""
+
+    __slots__ = ("_lineage", "_roots", "columns", "count", "order", "stream")
+
+    def __init__(
+        self, stream: str, count: int, columns: list[Any], order: list[int] | None, lineage: bytes
+    ) -> None:
+        self.stream = stream
+        self.count = count
+        self.columns = columns
+        self.order = order
+        self._lineage = lineage
+        self._roots: list[Root] | None = None
+
+    def rows(self) -> Iterator[tuple[Any, ...]]:
+        return _rows(self.columns, self.count)
+
+    def roots(self) -> list[Root]:
+        if self._roots is None:
+            roots, runs, shared = unpack(self._lineage)
+            if shared:
+                groups = {~index: frozenset(root) for index, root in enumerate(shared)}
+                roots = list(map(groups.get, roots, roots))
+            self._roots = _per_row(roots, runs, len(self.columns)) if runs else roots
+        return self._roots
 
 
-def estimate_size(block: Block) -> int:
-    """About what a light block would take to encode, roots included."""
-    rows = len(block.roots)
-    step = rows // _SAMPLE_ROWS + 1
-    sample = len(encode_values([column[::step] for column in block.columns]))
-    return sample * step + 9 * rows
+def decode_body(body: Raw) -> list[Part]:
+    return [Part(*part) for part in unpack(body)]
+
+
+def _rows(columns: Sequence[Sequence[Any]], count: int) -> Iterator[tuple[Any, ...]]:
+    return zip(*columns, strict=False) if columns else repeat((), count)
+
+
+def _per_row(roots: list[Root], runs: tuple[list[int], int, int], width: int) -> list[Root]:
+    starts, first, end = runs
+    lengths = map(sub, [*starts[1:], max(end, starts[-1])], starts)
+    return list(islice(chain.from_iterable(map(repeat, roots, lengths)), first, end, width))

@@ -11,6 +11,7 @@ from typing import Any
 from msgspec import Raw
 
 from pystorm.engine.blocks import Block, Entry, blocks_of
+from pystorm.engine.lanes import Lanes
 from pystorm.engine.values import pack
 from pystorm.topology.components import DEFAULT_STREAM
 from pystorm.topology.errors import EmitError, did_you_mean
@@ -38,8 +39,6 @@ class OutStream:
         """Targets are chosen during each emit."""
         self.logged = declared.direct
         """Rows go to the task's log instead of `flat`."""
-        self.light = True
-        """Stays false once it is: resetting it could race with an emit."""
 
 
 class Capture:
@@ -49,6 +48,10 @@ class Capture:
         self.streams = {name: OutStream(name, stream) for name, stream in declared.items()}
         self.log: list[Entry] = []
         """Rows of other threads, addressed rows, and rows whose order across streams matters."""
+        self.lanes: Lanes | None = None
+        """Rows of the default stream that are later than any in its flat list."""
+        self._flats = [stream.flat for stream in self.streams.values()]
+        self._all: list[list[Any]] = [*self._flats, self.log]
         self.weight = 0
         """About how many bytes of large values are waiting."""
         subscriptions = plan.subscribers(component)
@@ -94,9 +97,7 @@ class Capture:
                     f"it takes the tuple to {weight:,} bytes, and the limit is "
                     f"{MAX_TUPLE_BYTES >> 20} MiB. Split it, or store it and emit its address",
                 )
-        if weight:
-            stream.light = False
-            self.weight += weight
+        self.weight += weight
         return row
 
     def add_rows(self, stream: OutStream, rows: Sequence[Any], roots: Iterable[Any]) -> bool:
@@ -120,9 +121,12 @@ class Capture:
         return True
 
     def __bool__(self) -> bool:
-        return bool(self.log) or any(stream.flat for stream in self.streams.values())
+        return any(self._all) or bool(self.lanes and self.lanes.cells())
 
-    def take(self) -> list[Block]:
+    def cells(self) -> int:
+        return sum(map(len, self._all)) + (self.lanes.cells() if self.lanes else 0)
+
+    def take(self, emitter_is_paused: bool) -> list[Block]:
         self.weight = 0
         blocks = []
         for stream in self.streams.values():
@@ -130,24 +134,21 @@ class Capture:
             if size := len(flat) // stride * stride:
                 *columns, roots = [flat[index:size:stride] for index in range(stride)]
                 del flat[:size]
-                blocks.append(Block(stream.name, columns, roots, light=stream.light))
+                blocks.append(Block(stream.name, columns, roots))
+        if self.lanes and self.lanes.marks:
+            blocks += self.lanes.take(emitter_is_paused)
         if entries := self.log[:]:
             del self.log[: len(entries)]
-            for block in blocks_of(entries):
-                block.light = self.streams[block.stream].light
-                blocks.append(block)
+            blocks += blocks_of(entries)
         return blocks
 
     def lengths(self) -> list[int]:
-        return [len(rows) for rows in self._lists()]
+        return [len(rows) for rows in self._flats]
 
     def truncate(self, lengths: Sequence[int]) -> None:
         """Drop what the task's own thread added to its flat lists since `lengths`."""
-        for rows, length in zip(self._lists(), lengths, strict=True):
+        for rows, length in zip(self._flats, lengths, strict=True):
             del rows[length:]
-
-    def _lists(self) -> list[list[Any]]:
-        return [stream.flat for stream in self.streams.values()]
 
     def _misfit(self, stream: OutStream, values: Any) -> EmitError:
         where = f"stream {stream.name!r} has the fields {list(stream.fields)}"

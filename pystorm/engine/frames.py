@@ -47,7 +47,7 @@ class Frame(Struct, array_like=True, tag=0):
     sent_at: float = 0.0
     encoding: Encoding = Encoding.ROWS
     body: Raw = EMPTY
-    """Encoded parts; or, for immutable values that stay in one worker, the parts themselves."""
+    """Encoded even within one worker: queued objects go cold in the cache, which costs more."""
 
 
 class Credit(Struct, array_like=True, tag=1):

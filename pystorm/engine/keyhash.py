@@ -13,6 +13,8 @@ from collections.abc import Iterable, Sequence
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
 from enum import Enum
+from functools import lru_cache
+from operator import itemgetter
 from typing import Any
 from uuid import UUID
 
@@ -24,6 +26,8 @@ from pystorm.topology.serializers import SERIALIZERS
 
 KEY_GROUPS = 1 << 16
 DIGEST_BYTES = 8
+# Up to here, ranges of whole high bytes are even enough, and bytes translate without making ints.
+_FEW_TASKS = 16
 _LARGEST_EXACT_EXPONENT = 400
 
 
@@ -42,7 +46,26 @@ def key_groups(digested: bytes, choice: int = 0) -> Sequence[int]:
 
 def task_index_of(key: Sequence[Any], tasks: int) -> int:
     """Which of a bolt's tasks gets the row with these values in its grouping fields."""
-    return key_groups(digests([[value] for value in key]))[0] * tasks // KEY_GROUPS
+    return task_indexes(digests([[value] for value in key]), tasks)[0]
+
+
+def task_indexes(digested: bytes, tasks: int) -> Sequence[int]:
+    table = owners(tasks)
+    if tasks <= _FEW_TASKS:
+        return digested[1::DIGEST_BYTES].translate(table)  # type: ignore[arg-type]
+    return lookup(table, key_groups(digested))
+
+
+@lru_cache(maxsize=64)
+def owners(tasks: int) -> Sequence[int]:
+    """The task index of each key group or, for few tasks, of each value of its high byte."""
+    if tasks <= _FEW_TASKS:
+        return bytes(high * tasks // 256 for high in range(256))
+    return [group * tasks // KEY_GROUPS for group in range(KEY_GROUPS)]
+
+
+def lookup(table: Sequence[Any], indexes: Sequence[int]) -> Sequence[Any]:
+    return itemgetter(*indexes)(table) if len(indexes) > 1 else [table[indexes[0]]]
 
 
 def _column_digests(column: Sequence[Any]) -> list[bytes]:

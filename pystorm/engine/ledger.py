@@ -81,7 +81,7 @@ class Ledger(Generic[T]):
 
     def apply(self, report: Report, now: float) -> Outcome[T]:
         batches, touched = self._batches, {}
-        outcome = Outcome[T]([], [])
+        outcome: Outcome[T] = Outcome([], [])
         for root, cause in report.failures:
             index = root % MAX_BATCH
             if (batch := batches.get(root >> INDEX_BITS)) and index in batch.undecided:

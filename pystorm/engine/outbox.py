@@ -5,11 +5,11 @@ from typing import Any
 
 from msgspec import Raw
 
-from pystorm.engine.blocks import Block, Entry, blocks_of, encode_body, estimate_size
+from pystorm.engine.blocks import Block, Entry, blocks_of, encode_body
 from pystorm.engine.credits import Sender
 from pystorm.engine.frames import Credit, Frame, Kind
 from pystorm.engine.roots import UNTRACKED, batches_of
-from pystorm.engine.routing import Router, make_router, split_addressed
+from pystorm.engine.routing import Router, Shares, make_router, split_addressed
 from pystorm.engine.tally import Tally
 from pystorm.topology.plan import Edge, Plan
 
@@ -32,7 +32,6 @@ class Outbox:
     ) -> None:
         """`nearby` are the tasks of this worker; `custom` gives a subscription's own grouping."""
         me = plan.owners[task]
-        self._nearby = nearby
         self._new_edge = new_edge
         self._senders: dict[int, Sender] = {}
         self._routers: dict[str, list[Router]] = {stream: [] for stream in me.streams}
@@ -78,24 +77,20 @@ class Outbox:
         if direct_task is not None:
             return [direct_task] * any(direct_task in router.targets for router in routers)
         (block,) = blocks_of([Entry(stream, row, UNTRACKED)])
-        return [task for router in routers for task, _ in router.split(block, self.row_bytes)]
+        return [task for task, _ in self._route(block)]
 
     def dispatch(
-        self, blocks: Sequence[Block], batch: int | None, tally: Tally, now: float
+        self, blocks: Sequence[Block], known: tuple[int, ...], tally: Tally, now: float
     ) -> list[tuple[int, Block]]:
         """Frame the rows, and note each frame's edge. Returns what overflowed a back edge.
 
-        `batch` is the root batch of all the rows, if the caller knows that there is only one.
+        `known` is empty, or promises that every row has one root, in one of these batches. A frame
+        may then hold a batch open that it has no row of, which is safe.
         """
         shares: dict[int, list[Block]] = {}
         for block in blocks:
-            if block.targets is not None:
-                for target, share in split_addressed(block):
-                    shares.setdefault(target, []).append(share)
-                continue
-            for router in self._routers[block.stream]:
-                for target, share in router.split(block, self.row_bytes):
-                    shares.setdefault(target, []).append(share)
+            for target, share in self._route(block):
+                shares.setdefault(target, []).append(share)
         overflow: list[tuple[int, Block]] = []
         rows = size = 0
         for target, parts in shares.items():
@@ -103,40 +98,42 @@ class Outbox:
             if sender.is_back_edge and sender.position - sender.consumed > BACK_EDGE_BYTES:
                 overflow += [(target, part) for part in parts]
                 continue
-            size += self._frame(target, parts, batch, tally, now)
+            size += self._frame(target, parts, known, tally, now)
             rows += sum(map(len, parts))
         if rows:
             self.transferred += rows
             self.row_bytes = size / rows
         return overflow
 
+    def _route(self, block: Block) -> Shares:
+        if block.target is not None:
+            return [(block.target, block)]
+        if block.targets is not None:
+            return split_addressed(block)
+        routers = self._routers[block.stream]
+        return [share for router in routers for share in router.split(block, self.row_bytes)]
+
     def _frame(
-        self, target: int, parts: list[Block], batch: int | None, tally: Tally, now: float
+        self, target: int, parts: list[Block], known: tuple[int, ...], tally: Tally, now: float
     ) -> int:
         shared: Sequence[frozenset[int]] = ()
         untracked = False
-        if batch is None:
+        batches = known
+        if not known:
             roots = set().union(*(part.roots for part in parts))
             untracked = UNTRACKED in roots
             shared = [root for root in roots if type(root) is frozenset]
             batches = tuple(batches_of(roots))
-        else:
-            batches = (batch,)
-        body: Any
-        if target in self._nearby and all(part.light for part in parts):
-            body, size = parts, sum(map(estimate_size, parts))
-        else:
-            body = Raw(encode_body(parts, shared))
-            size = len(body)
+        body = Raw(encode_body(parts, shared))
         sender = self._backlog[target] = self._senders[target]
-        frame = sender.push(Kind.DATA, size)
+        frame = sender.push(Kind.DATA, len(body))
         frame.body, frame.batches, frame.sent_at = body, batches, now
         frame.mixed = untracked or bool(shared)
         self.sent_untracked |= untracked
         # Each destination has an edge of its own: two equal ones would cancel out.
         frame.edge = self._new_edge()
         tally.toggle_edge(frame.edge, batches)
-        return size
+        return len(body)
 
     def mark(self, kind: Kind, marks: tuple[int, ...], only: Collection[int] | None = None) -> None:
         """Queue a frame that is not data on every channel, or on those to `only` these tasks."""

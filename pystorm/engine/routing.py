@@ -3,13 +3,11 @@
 from collections import deque
 from collections.abc import Iterable, Mapping, Sequence
 from copy import deepcopy
-from functools import lru_cache
-from operator import itemgetter
 from typing import Any
 
 from pystorm.engine.blocks import Block
 from pystorm.engine.credits import Sender
-from pystorm.engine.keyhash import DIGEST_BYTES, KEY_GROUPS, digests, key_groups
+from pystorm.engine.keyhash import digests, key_groups, lookup, task_indexes
 from pystorm.topology.errors import EmitError
 from pystorm.topology.groupings import GroupingKind
 from pystorm.topology.plan import Edge
@@ -78,11 +76,7 @@ class Fields(Router):
         return _scatter(block, self._choose(digested), self.targets)
 
     def _choose(self, digested: bytes) -> Sequence[int]:
-        count = len(self.targets)
-        if 256 % count == 0:
-            # The group's high byte alone decides, and bytes translate without making integers.
-            return digested[1::DIGEST_BYTES].translate(_owners(count, 256))  # type: ignore[arg-type]
-        return _lookup(_owners(count, KEY_GROUPS), key_groups(digested))
+        return task_indexes(digested, len(self.targets))
 
 
 class PartialKey(Fields):
@@ -156,19 +150,9 @@ def split_addressed(block: Block) -> Shares:
     return [(task, block.select(rows)) for task, rows in rows_by_task.items()]
 
 
-@lru_cache(maxsize=64)
-def _owners(tasks: int, groups: int) -> Sequence[int]:
-    owners = [group * tasks // groups for group in range(groups)]
-    return bytes(owners) if tasks <= 256 else owners
-
-
-def _lookup(table: Sequence[Any], indexes: Sequence[int]) -> Sequence[Any]:
-    return itemgetter(*indexes)(table) if len(indexes) > 1 else [table[indexes[0]]]
-
-
 def _scatter(block: Block, chosen: Sequence[int], targets: Sequence[int]) -> Shares:
     rows: list[list[int]] = [[] for _ in targets]
     numbers = _ROW_NUMBERS if len(chosen) <= len(_ROW_NUMBERS) else range(len(chosen))
     # A loop that runs wholly in C: row n is appended to the list of its task.
-    deque(map(list.append, _lookup(rows, chosen), numbers), maxlen=0)
+    deque(map(list.append, lookup(rows, chosen), numbers), maxlen=0)
     return [(task, block.select(own)) for task, own in zip(targets, rows, strict=True) if own]

@@ -55,7 +55,7 @@ def make_values(fields: tuple[str, ...], values: tuple[Any, ...]) -> Values:
 class Origin:
     """What the tuples that arrived together have in common."""
 
-    __slots__ = ("__weakref__", "component", "serial", "stream", "task", "timestamp")
+    __slots__ = ("__weakref__", "component", "roots", "serial", "stream", "task", "timestamp")
 
     def __init__(self, component: str, stream: str, task: int, timestamp: float) -> None:
         self.component = component
@@ -63,19 +63,28 @@ class Origin:
         self.task = task
         self.timestamp = timestamp
         self.serial = next(_serials)
+        self.roots: list[Root] = []
+        """Of each tuple, by its index; or empty, until `load_roots` has been called."""
+
+    def load_roots(self) -> list[Root]:
+        return [0]
 
 
 class Tuple(Struct, gc=False, eq=False):
     """One input of a bolt. `values` is a named tuple of the stream's fields."""
 
     values: Any
-    _root: Root
+    _index: int
     _origin: Origin
     _state: int = 0
 
     @property
+    def _root(self) -> Root:
+        return (self._origin.roots or self._origin.load_roots())[self._index]
+
+    @property
     def id(self) -> "TupleId":
-        tup_id = TupleId(f"{self._origin.serial:x}-{id(self):x}")
+        tup_id = TupleId(f"{self._origin.serial:x}-{self._index:x}")
         tup_id.tup = self
         return tup_id
 

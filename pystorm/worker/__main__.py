@@ -18,8 +18,10 @@ from pystorm.worker import bundle
 from pystorm.worker.logs import log_to
 from pystorm.worker.worker import run_worker
 
-# A thread that comes back from a socket call waits this long for the interpreter.
+# A thread that wakes waits this long for the interpreter, so it sets the latency. But each switch
+# costs tens of microseconds, which buys nothing while tuples are queueing anyway.
 _SWITCH_SECS = 0.0005
+_SWITCH_SECS_WHEN_BEHIND = 0.01
 # Batches make short-lived objects by the thousand, and next to none of them form cycles.
 _GC_THRESHOLDS = 50_000, 20, 100
 
@@ -31,13 +33,17 @@ def _end_with_parent(lifeline: int, folder: Path) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
+def _pace(behind: bool) -> None:
+    sys.setswitchinterval(_SWITCH_SECS_WHEN_BEHIND if behind else _SWITCH_SECS)
+
+
 def main(launch_file: Path, code_file: Path, lifeline: int) -> None:
     os.set_inheritable(lifeline, False)
     threading.Thread(
         target=_end_with_parent, args=(lifeline, launch_file.parent), daemon=True
     ).start()
     sys.stdout.reconfigure(line_buffering=True, write_through=False)  # type: ignore[union-attr]
-    sys.setswitchinterval(_SWITCH_SECS)
+    _pace(behind=False)
     gc.set_threshold(*_GC_THRESHOLDS)
 
     def load() -> Topology:
@@ -46,7 +52,7 @@ def main(launch_file: Path, code_file: Path, lifeline: int) -> None:
         gc.freeze()
         return topology
 
-    run_worker(msgspec.json.decode(launch_file.read_bytes(), type=Launch), load)
+    run_worker(msgspec.json.decode(launch_file.read_bytes(), type=Launch), load, pace=_pace)
 
 
 if __name__ == "__main__":

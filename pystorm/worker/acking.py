@@ -7,6 +7,7 @@ from time import monotonic
 from typing import Any, NamedTuple
 from weakref import WeakSet
 
+from pystorm.engine.blocks import Part
 from pystorm.engine.retries import History
 from pystorm.engine.roots import UNTRACKED, union
 from pystorm.topology.errors import EmitError
@@ -21,7 +22,7 @@ OPEN, ACKED, FAILED = range(3)
 class Delivery(Origin):
     """Tuples refer to this and it to none of them, so it dies with the last one that is kept."""
 
-    __slots__ = ("held", "held_at", "history", "replay")
+    __slots__ = ("held", "held_at", "history", "part", "replay", "rows")
 
     def __init__(
         self,
@@ -38,6 +39,12 @@ class Delivery(Origin):
         self.history = history
         """Only for an untracked tuple that this task is trying again."""
         self.replay = replay
+        self.part: Part | None = None
+        self.rows = slice(0)
+
+    def load_roots(self) -> list[Root]:
+        self.roots = self.part.roots()[self.rows] if self.part else [UNTRACKED]
+        return self.roots
 
 
 class Failed(NamedTuple):

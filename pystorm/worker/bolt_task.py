@@ -1,18 +1,20 @@
 """Runs one copy of a bolt: feeds it frames and ticks, and sees its input end."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import groupby, repeat
+from itertools import groupby, islice, repeat
 from operator import itemgetter
 from time import monotonic, time
 from typing import Any
 
 from pystorm.engine.blocks import Block, decode_body
+from pystorm.engine.capture import OutStream
 from pystorm.engine.credits import MAX_WINDOW, Receiver
 from pystorm.engine.ending import Ending
 from pystorm.engine.frames import Cause, Frame, Kind, Mail
+from pystorm.engine.lanes import Lanes
 from pystorm.engine.roots import UNTRACKED, union
 from pystorm.state.dead_letters import FileName
-from pystorm.topology.components import TICK_COMPONENT, TICK_STREAM, defines
+from pystorm.topology.components import DEFAULT_STREAM, TICK_COMPONENT, TICK_STREAM, defines
 from pystorm.topology.retry import Reject
 from pystorm.topology.tuples import Root, Tuple, values_class
 from pystorm.worker import fast_emit
@@ -23,7 +25,9 @@ from pystorm.worker.host import Host
 from pystorm.worker.letterbox import make_letter
 from pystorm.worker.task import FLUSH_SECS, LOSS, NOTHING_DUE, Task
 
-_NO_BATCH_YET = -1
+_RUN_ROWS = 512
+_RUN_INDEXES = list(range(_RUN_ROWS))
+_CELLS_PER_TARGET = 2048
 _MAX_WAITING_RETRIES = 20_000
 _MAX_WAITING_RETRIES_IN_OUTAGE = 1000
 _MAX_JOINED_FRAMES = 256
@@ -50,12 +54,15 @@ class BoltTask(Task):
         }
         self._cycle = set(plan.cycle(self.me.id))
         self._back_mail: list[Frame] = []
-        self.cursor.tup = self._no_input = Tuple((), UNTRACKED, Delivery("", "", -1, 0.0), ACKED)
+        self.cursor.tup = self._no_input = Tuple((), 0, Delivery("", "", -1, 0.0), ACKED)
         self._auto_anchor = True
-        # Finding the batches of outgoing rows takes a pass over them, which is spared when all
-        # came of one batch. `_batch` covers the rows since the last flush; None means "look".
-        self._current: int | None = _NO_BATCH_YET
-        self._batch: int | None = _NO_BATCH_YET
+        # Finding the root batches of outgoing rows takes a pass over them, which is spared while
+        # every input is of one known batch. `_batches` covers the rows since the last flush, and
+        # `_current` the input being processed. A None in them means "look".
+        self._current: set[int | None] = set()
+        self._batches: set[int | None] = set()
+        widest = max((bolt.task_count for bolt, _ in plan.subscribers(self.me.id)), default=1)
+        self._full_cells = _CELLS_PER_TARGET * max(widest, 2)
         self._tick_at = NOTHING_DUE
         self._resume_at = 0.0
         self._totals_given = False
@@ -70,8 +77,10 @@ class BoltTask(Task):
         direct_task: int | None = None,
         need_task_ids: bool = False,
     ) -> list[int] | None:
-        self.make_room()
+        throttled = self.make_room()
         out = self.capture.stream(stream)
+        if self.capture.lanes and not throttled:
+            self._leave_lanes(out)
         row = self.capture.freeze(out, values)
         if anchors is None and self._auto_anchor and self.on_own_thread():
             return self.put(out, row, self.cursor.tup._root, direct_task, need_task_ids)
@@ -83,6 +92,7 @@ class BoltTask(Task):
     ) -> None:
         self.make_room()
         out, rows = self.capture.stream(stream), list(rows)
+        self._leave_lanes(out)
         with self.lock:
             automatic = anchors is None and self._auto_anchor and self.on_own_thread()
             root = self.cursor.tup._root if automatic else self._root_of(anchors)
@@ -141,6 +151,13 @@ class BoltTask(Task):
         self._auto_anchor = bool(bolt.auto_anchor)
         self._failures.policy = bolt.retry
         form = fast_emit.BOLT if self._auto_anchor else fast_emit.BOLT_WITHOUT_AUTO_ANCHOR
+        # Those who watch the emits expect all of them, in order.
+        if not (self.host.observer or self.settings.debug):
+            edges = (edge for _, edge in self.host.plan.subscribers(self.me.id))
+            form = form._replace(keeps=any(edge.stream == DEFAULT_STREAM for edge in edges))
+            # What a failed `process_rows` emitted is taken back, which lanes do not allow.
+            if not self._by_rows and self._fast is None:
+                self.capture.lanes = Lanes.of(self.host.plan, self.me.id, DEFAULT_STREAM)
         self.install_emit(form, self.emit)
         if not defines(bolt, "ack"):
             bolt.ack = self.ack
@@ -158,8 +175,7 @@ class BoltTask(Task):
             self._tick(now)
         retries, deadline = self._failures.retries, now + FLUSH_SECS
         for tup in retries.due(now):
-            self._take_in([tup], None)
-            self._close([tup], [], now)
+            self._handle([tup], None)
             if monotonic() >= deadline:
                 return now
         most = _MAX_WAITING_RETRIES_IN_OUTAGE if self.streak.failing else _MAX_WAITING_RETRIES
@@ -171,7 +187,10 @@ class BoltTask(Task):
                 self._failures.replay(item, now)
             else:
                 assert item is LOSS
-            if now >= deadline or now < self._resume_at:
+            if now < self._resume_at:
+                return now
+            if now >= deadline:
+                self.host.behind_at = now
                 return now
         return min(self._tick_at, retries.next_at)
 
@@ -191,12 +210,20 @@ class BoltTask(Task):
             )
             return began
         frames = [frame, *self._more_of_the_same(frame)] if self._by_rows else [frame]
-        tuples = self._tuples(frame)
-        for further in frames[1:]:
-            tuples += self._tuples(further)
-        uniform = len(frame.batches) == 1 and not frame.mixed and not self._by_rows
-        self._take_in(tuples, frame.batches[0] if uniform else None)
-        return self._close(tuples, frames, began)
+        if self._by_rows:
+            joined = [tup for each in frames for run in self._runs(each) for tup in run]
+            for _, run in groupby(joined, _stream_of) if _varied(joined) else [(0, joined)]:
+                self._handle(list(run), None)
+        else:
+            uniform = len(frame.batches) == 1 and not frame.mixed
+            for tuples in self._runs(frame):
+                self._handle(tuples, frame.batches[0] if uniform else None)
+        now = monotonic()
+        with self.lock:
+            for each in frames:
+                self.tally.toggle_edge(each.edge, each.batches)
+                self._receiver.consumed(each, (now - began) / len(frames))
+        return now
 
     def _more_of_the_same(self, first: Frame) -> Iterator[Frame]:
         """Waiting data frames, so that `process_rows` pays its cost per call less often."""
@@ -212,31 +239,50 @@ class BoltTask(Task):
             seen += 1
             yield mail.popleft()
 
-    def _tuples(self, frame: Frame) -> list[Tuple]:
-        source, blocks = self.host.plan.owners[frame.source].id, decode_body(frame.body)
-        tuples: list[Tuple] = []
+    def _runs(self, frame: Frame) -> Iterator[list[Tuple]]:
+        """The frame's tuples in the order of their emits, a cache-sized run at a time."""
+        source = self.host.plan.owners[frame.source].id
         ordered: list[tuple[int, Tuple]] = []
-        for block in blocks:
-            delivery = Delivery(source, block.stream, frame.source, frame.sent_at)
-            values = map(self._named[source, block.stream], block.rows())
-            made = map(Tuple, values, block.roots, repeat(delivery))
-            if block.order is None:
-                tuples += made
-            else:
-                ordered += zip(block.order, made, strict=True)
-            if frame.mixed and UNTRACKED in block.roots:
-                self.touched_untracked = True
+        for part in decode_body(frame.body):
+            if frame.mixed and not self.touched_untracked:
+                self.touched_untracked = UNTRACKED in part.roots()
+            values = map(self._named[source, part.stream], part.rows())
+            size = _RUN_ROWS if part.order is None else part.count
+            for start in range(0, part.count, size):
+                delivery = Delivery(source, part.stream, frame.source, frame.sent_at)
+                delivery.part, delivery.rows = part, slice(start, start + size)
+                indexes = _RUN_INDEXES if size == _RUN_ROWS else range(size)
+                run = map(Tuple, islice(values, size), indexes, repeat(delivery))
+                if part.order is None:
+                    yield list(run)
+                else:
+                    ordered += zip(part.order, run, strict=False)
         if ordered:
-            tuples += map(itemgetter(1), sorted(ordered, key=itemgetter(0)))
-        return tuples
+            yield [tup for _, tup in sorted(ordered, key=itemgetter(0))]
 
-    def _take_in(self, tuples: list[Tuple], batch: int | None) -> None:
+    def _handle(self, tuples: list[Tuple], batch: int | None) -> None:
+        """`batch` is the root batch of all the tuples, if they are known to have one."""
+        began = monotonic()
         self._enter(batch)
         self._undisturbed = True
         if self._by_rows:
-            for _, run in groupby(tuples, _stream_of) if _varied(tuples) else [(0, tuples)]:
-                self._process_rows(list(run))
-            return
+            self._process_rows(tuples)
+        else:
+            self._process_each(tuples)
+        now, count, stats = monotonic(), len(tuples), self.stats
+        with self.lock:
+            self.cursor.tup = self._no_input
+            self._current = set()
+            self._acks.close(tuples, self._undisturbed)
+            self._judge(now)
+        stats.executed += count
+        stats.busy_secs += now - began
+        stats.latency.observe((now - began) / count, count)
+        if self.capture.cells() >= self._full_cells:
+            with self.lock:
+                self.seal()
+
+    def _process_each(self, tuples: list[Tuple]) -> None:
         cursor, process, remaining = self.cursor, self._process, iter(tuples)
         while True:
             try:
@@ -249,16 +295,17 @@ class BoltTask(Task):
 
     def _process_rows(self, tuples: list[Tuple]) -> None:
         """A call that raises is repeated on each half, until the rows at fault stand alone."""
-        root = union([tup._root for tup in tuples])
-        self.cursor.tup = Tuple((), root, self._no_input._origin)
+        whole = Delivery("", "", -1, 0.0)
+        whole.roots = [union([tup._root for tup in tuples])]
+        self.cursor.tup = Tuple((), 0, whole)
         with self.lock:
-            flushed_at, lengths = self.flushed_at, self.capture.lengths()
+            seals, lengths = self.seals, self.capture.lengths()
         try:
             self._process([tup.values for tup in tuples])
             return
         except Exception as error:
             with self.lock:
-                if flushed_at == self.flushed_at:
+                if seals == self.seals:
                     self.capture.truncate(lengths)
             if len(tuples) == 1 or self.is_outage(error):
                 for tup in tuples:
@@ -278,22 +325,6 @@ class BoltTask(Task):
         with self.lock:
             self._acks.keep_open(tup)
 
-    def _close(self, tuples: list[Tuple], frames: Sequence[Frame], began: float) -> float:
-        now = monotonic()
-        with self.lock:
-            self.cursor.tup = self._no_input
-            self._current = _NO_BATCH_YET
-            self._acks.close(tuples, self._undisturbed)
-            self._judge(now)
-            for frame in frames:
-                self.tally.toggle_edge(frame.edge, frame.batches)
-                self._receiver.consumed(frame, (now - began) / len(frames))
-        stats = self.stats
-        stats.executed += len(tuples)
-        stats.busy_secs += now - began
-        stats.latency.observe((now - began) / len(tuples), len(tuples))
-        return now
-
     def _judge(self, now: float) -> None:
         if self._failures.judge(now) and now >= self._resume_at:
             self._resume_at = now + self.streak.next_pause()
@@ -301,21 +332,33 @@ class BoltTask(Task):
 
     def _enter(self, batch: int | None) -> None:
         with self.lock:
-            self._current = batch
-            self._batch = batch if self._batch in (_NO_BATCH_YET, batch) else None
+            self._current = {batch}
+            self._batches.add(batch)
+
+    def _leave_lanes(self, out: OutStream) -> None:
+        """Keeping the order between lanes and other rows would cost more than lanes save."""
+        if self.capture.lanes and out.name == DEFAULT_STREAM and self.on_own_thread():
+            with self.lock:
+                self.seal()
+                self.capture.lanes = None
+                if self._fast:
+                    self._fast.generate(None)
 
     def _root_of(self, anchors: Iterable[Any] | None) -> Root:
-        self._batch = None
+        self._batches.add(None)
         return self._acks.root_of(() if anchors is None else anchors)
 
+    def seal(self) -> None:
+        super().seal()
+        self._batches = self._current.copy()
+
     def _dispatch(self, blocks: list[Block]) -> None:
-        batch = None if self._batch == _NO_BATCH_YET else self._batch
+        known: Any = () if None in self._batches else tuple(self._batches)
         self._ending.worked()
-        for target, block in self.dispatch_now(blocks, batch):
+        for target, block in self.dispatch_now(blocks, known):
             self._overflowed(target, block)
 
     def _replies(self) -> Sequence[Mail]:
-        self._batch = self._current
         return [*self.tally.take(), *self._receiver.take_credits()]
 
     def _overflowed(self, target: int, block: Block) -> None:
@@ -335,14 +378,14 @@ class BoltTask(Task):
         try:
             self.call(getattr(self.component, hook))(*arguments)
         finally:
-            self._current = _NO_BATCH_YET
+            self._current = set()
 
     def _tick(self, now: float) -> None:
         secs = self.settings.tick_secs or 0
         # Ticks that a slow call has made late are not made up for.
         self._tick_at = max(self._tick_at + secs, now + secs / 2)
         delivery = Delivery(TICK_COMPONENT, TICK_STREAM, -1, time())
-        tick = Tuple(values_class(("rate_secs",))([secs]), UNTRACKED, delivery, ACKED)
+        tick = Tuple(values_class(("rate_secs",))([secs]), 0, delivery, ACKED)
         try:
             self._without_input("process_tick", tick)
         except Exception as error:

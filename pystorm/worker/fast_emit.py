@@ -11,39 +11,48 @@ from functools import lru_cache
 from types import CodeType
 from typing import Any, NamedTuple
 
+from xxhash import xxh3_64_digest
+
 from pystorm.engine.capture import FIXED, SHORT, OutStream
+from pystorm.engine.lanes import Lanes
 from pystorm.topology.tuples import Tuple
 
 _TEMPLATE = """
 def emit(values, {parameters}, direct_task=None, need_task_ids=False):
     if (
         stream is None and direct_task is None and not need_task_ids and {condition}
-        and (type(values) is list or isinstance(values, tuple)) and is_open()
+        and (values.__class__ is list or isinstance(values, tuple)) and is_open()
     ):
         try:
             [{names}] = values
+            if {checks}:
+                {store}
+                return None
         except ValueError:
             pass
-        else:
-            if {checks}:
-                {appends}
-                return None
     return general(values, {arguments}, direct_task, need_task_ids)
 """
-_CHECK = (
-    "((len({0}) < {1}) if type({0}) is str"
-    " else type({0}) in FIXED or type({0}) is bytes and len({0}) < {1})"
-)
+_SHORT_TEXT = f"{{0}}.__class__ is str and len({{0}}) < {SHORT}"
+_SMALL = f"({_SHORT_TEXT} or type({{0}}) in FIXED or type({{0}}) is bytes and len({{0}}) < {SHORT})"
+_ROOT = "(tup._origin.roots or tup._origin.load_roots())[tup._index]"
+_INTO_LANE = f"""
+                if cursor.tup is not lanes.marked:
+                    lanes.marked = tup = cursor.tup
+                    marks.extend(({_ROOT}, {{lengths}}))
+                lane = by_digest[digest(v{{key}}.encode())[1]]
+                {{appends}}"""
 
 
 class Cursor:
     """What a task's loop tells its `emit`."""
 
-    __slots__ = ("room", "tup")
+    __slots__ = ("room", "tup", "unheard")
     tup: Tuple
     """A bolt's current input."""
     room: int
     """How many more tuples a spout may emit before its loop has to look up."""
+    unheard: int
+    """How many tuples were emitted with no one to receive them, and so only counted."""
 
 
 class Form(NamedTuple):
@@ -51,10 +60,11 @@ class Form(NamedTuple):
     condition: str
     tag: str
     """The statements that end a row."""
+    keeps: bool = True
 
 
 _NAMES_CURRENT = "anchors == [cursor.tup] and not cursor.tup._state"
-_ANCHOR = "flat.append(cursor.tup._root)"
+_ANCHOR = f"tup = cursor.tup; flat.append({_ROOT})"
 SPOUT = Form(("tup_id", "stream"), "True", "flat.append(tup_id); cursor.room -= 1")
 BOLT = Form(("stream", "anchors"), f"(anchors is None or {_NAMES_CURRENT})", _ANCHOR)
 BOLT_WITHOUT_AUTO_ANCHOR = Form(("stream", "anchors"), _NAMES_CURRENT, _ANCHOR)
@@ -69,12 +79,26 @@ class FastEmit:
         on_own_thread: Callable[[], bool],
         general: Callable[..., Any],
     ) -> None:
+        self._form = form
         self._stream = stream
         self._on_own_thread = on_own_thread
         self._globals = {"flat": stream.flat, "cursor": cursor, "general": general, "FIXED": FIXED}
-        exec(_compile(form, stream.width), self._globals)
-        self.emit: Any = self._globals["emit"]
+        self.emit: Any = None
         self.set_open(True)
+
+    def generate(self, lanes: Lanes | None) -> None:
+        """The function stays the same object, as user code may have kept it."""
+        names, layout = self._globals, None
+        if lanes:
+            layout = lanes.key, len(lanes.lanes)
+            names |= {f"lane{index}": lane for index, lane in enumerate(lanes.lanes)}
+            names.update(
+                lanes=lanes, marks=lanes.marks, by_digest=lanes.by_digest, digest=xxh3_64_digest
+            )
+        exec(_compile(self._form, self._stream.width, layout), names)
+        made: Any = names.pop("emit")
+        self.emit = self.emit or made
+        self.emit.__code__ = made.__code__
 
     def set_open(self, is_open: bool) -> None:
         """Closing sends every emit the general way, at no cost to emits while it is open."""
@@ -83,14 +107,27 @@ class FastEmit:
 
 
 @lru_cache(maxsize=256)
-def _compile(form: Form, width: int) -> CodeType:
+def _compile(form: Form, width: int, layout: tuple[int, int] | None) -> CodeType:
     names = [f"v{index}" for index in range(width)]
+    checks = [_SMALL.format(name) for name in names]
+    if layout:
+        key, lanes = layout
+        checks[key] = _SHORT_TEXT.format(names[key])
+        store = _INTO_LANE.format(
+            key=key,
+            lengths=", ".join(f"len(lane{index})" for index in range(lanes)),
+            appends="; ".join(f"lane.append({name})" for name in names),
+        )
+    elif not form.keeps:
+        store = "cursor.unheard += 1"
+    else:
+        store = "; ".join([*(f"flat.append({name})" for name in names), form.tag])
     source = _TEMPLATE.format(
         parameters=", ".join(f"{name}=None" for name in form.parameters),
         arguments=", ".join(form.parameters),
         condition=form.condition,
         names=", ".join(names),
-        checks=" and ".join(_CHECK.format(name, SHORT) for name in names) or "True",
-        appends="; ".join([*(f"flat.append({name})" for name in names), form.tag]),
+        checks=" and ".join(checks) or "True",
+        store=store,
     )
     return compile(source, "<pystorm emit>", "exec")

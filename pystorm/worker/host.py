@@ -51,6 +51,8 @@ class Host:
         self.dead_letters = DeadLetters(read_settings(topology.config).state_folder, launch.name)
         self.phase = launch.phase
         self.all_ready = False
+        self.behind_at = float("-inf")
+        """When a bolt last had more input than it could clear in one step."""
         self.failure: Failure | None = None
         self.spoiled: str | None = None
 

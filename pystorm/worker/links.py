@@ -53,7 +53,8 @@ class Links:
         self._ready = False
 
     def post(self, mail: Sequence[Mail]) -> None:
-        near, far = [], dict[_Link, list[Mail]]()
+        near = []
+        far: dict[_Link, list[Mail]] = {}
         for item in mail:
             if link := self._link_to.get(item.target):
                 far.setdefault(link, []).append(item)

@@ -24,6 +24,7 @@ from pystorm.worker.task import LOSS, NOTHING_DUE, Task
 
 _SHORTEST_REST_SECS = 0.00005
 _LONGEST_REST_SECS = 0.01
+_GATHER_SECS = 0.002
 _CHORES_SECS = 0.05
 _PENDING_BYTES = 64 << 20
 _MIN_WAITING_RETRIES = 1000
@@ -60,7 +61,7 @@ class SpoutTask(Task):
         self._serial = self.new_id() % (1 << SERIAL_BITS - 1)
         self._tracks: bool | None = None
         self._active = self._finished = False
-        self._emitted_at = self._chores_at = self._resume_at = 0.0
+        self._emitted_at = self._chores_at = self._resume_at = self._gather_until = 0.0
         self.cursor.room = 0
 
     def emit(
@@ -150,6 +151,10 @@ class SpoutTask(Task):
         """Call `next_tuple` until it has nothing or there is no room. Returns when to again."""
         if now < self._resume_at:
             return self._resume_at
+        # A spout that keeps up with its source would send a tuple or two at a time, and pay for
+        # a whole batch with each. So the next batch waits, briefly, for the last to be acked.
+        if now < self._gather_until and self._ledger.pending:
+            return self._gather_until
         window_room = self._window_room(now) if self._tracks is not False else MAX_BATCH
         if window_room <= 0:
             return now + _LONGEST_REST_SECS
@@ -170,8 +175,11 @@ class SpoutTask(Task):
             self._emitted_at = now
         if cursor.room <= 0:
             if granted == window_room:
-                self._window.filled(now)
+                self.flush()
+                self._window.filled(monotonic())
             return now
+        if cursor.room < granted:
+            self._gather_until = now + _GATHER_SECS
         rest = min(max((now - self._emitted_at) / 4, _SHORTEST_REST_SECS), _LONGEST_REST_SECS)
         return monotonic() + rest
 
@@ -194,7 +202,7 @@ class SpoutTask(Task):
         self._send([Sent(part) for block in blocks for part in _parts(block)])
 
     def _send(self, batches: Sequence[Sent]) -> None:
-        blocks, now, only = [], monotonic(), None
+        blocks, known, now, mixed = [], [], monotonic(), False
         for sent in batches:
             block, ids = sent.block, sent.block.roots
             self._serial += 1
@@ -202,9 +210,9 @@ class SpoutTask(Task):
             first = batch << INDEX_BITS
             rows: Collection[int] = range(len(ids))
             roots = list(range(first, first + len(ids)))
-            only = batch if len(batches) == 1 else None
+            known.append(batch)
             if self.settings.ackers == 0 or None in ids:
-                rows, only = [row for row in rows if ids[row] is not None], None
+                rows, mixed = [row for row in rows if ids[row] is not None], True
                 acking = self.settings.ackers != 0
                 pairs = zip(roots, ids, strict=True)
                 roots = [root if acking and id is not None else UNTRACKED for root, id in pairs]
@@ -212,10 +220,8 @@ class SpoutTask(Task):
             if rows:
                 self.mail.append(Opening(batch, rows, sent, now))
                 self.tally.toggle_edge(0, [batch])
-            blocks.append(
-                Block(block.stream, block.columns, roots, block.order, block.targets, block.light)
-            )
-        self.dispatch_now(blocks, only)
+            blocks.append(Block(block.stream, block.columns, roots, block.order, block.targets))
+        self.dispatch_now(blocks, () if mixed or len(known) > 1 else tuple(known))
         # Ahead of the frames, so that no bolt's report can reach the ledger before this one.
         self.mail += self.tally.take()
 

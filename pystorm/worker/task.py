@@ -80,6 +80,7 @@ class Task(ABC):
             custom=lambda bolt, edge: host.topology.declarations[bolt].inputs[edge],
         )
         self.cursor = Cursor()
+        self.cursor.unheard = 0
         self.letters = LetterBox(host.dead_letters)
         self.streak = Streak()
         self.stats = TaskStats(id)
@@ -87,6 +88,7 @@ class Task(ABC):
         self.done = False
         self.end_sent = False
         self.flushed_at = monotonic()
+        self.seals = 0
         self.touched_untracked = False
         self._fast: FastEmit | None = None
         self._throttled = False
@@ -156,6 +158,7 @@ class Task(ABC):
         emit = general
         if stream := self.capture.streams.get(DEFAULT_STREAM):
             self._fast = FastEmit(form, stream, self.cursor, self.on_own_thread, general)
+            self._fast.generate(self.capture.lanes)
             emit = self._fast.emit
         component: Component = self.component
         if not defines(component, "emit"):
@@ -172,11 +175,16 @@ class Task(ABC):
             self.mail.append(mail)
         self.bell.ring()
 
+    def seal(self) -> None:
+        """Make frames of the rows emitted so far. The lock is held."""
+        self.seals += 1
+        if blocks := self.capture.take(emitter_is_paused=self.on_own_thread()):
+            self._note_emitted(blocks)
+            self._dispatch(blocks)
+
     def flush(self) -> None:
         with self.lock:
-            if blocks := self.capture.take():
-                self._note_emitted(blocks)
-                self._dispatch(blocks)
+            self.seal()
             # Credit is read after the frames are queued: whoever delivers more then sees that they
             # wait, and rings.
             while self._control:
@@ -225,10 +233,13 @@ class Task(ABC):
             for row, root in zip(frozen, roots, strict=True):
                 self.put(out, row, root, None, False)
 
-    def make_room(self) -> None:
-        """Before an emit, without the lock: wait while what was emitted has nowhere to go."""
+    def make_room(self) -> bool:
+        """Before an emit, without the lock: wait while what was emitted has nowhere to go.
+
+        Returns whether it had to flush.
+        """
         if not self._throttled and self.capture.weight < _HEAVY_BYTES:
-            return
+            return False
         if self._cleaning_up:
             raise EmitError(f"{self.me.id!r} emitted after it had stopped. Use end_of_input.")
         self.flush()
@@ -240,6 +251,7 @@ class Task(ABC):
             self.flush()
         self._throttle(self._cleaning_up)
         self.bell.ring()
+        return True
 
     def keep_record(self, values: Any, reason: str, then: Callable[[], Any] | None = None) -> None:
         """A dead letter for something that never was a tuple."""
@@ -320,6 +332,7 @@ class Task(ABC):
         metrics = self._metrics
         return replace(
             self.stats,
+            emitted=self.stats.emitted + self.cursor.unheard,
             transferred=self.outbox.transferred,
             latency=Histogram.merged([self.stats.latency]),
             counters=_values(metrics.counters.copy().items()),
@@ -332,8 +345,8 @@ class Task(ABC):
             failing=self.streak.failing or (self.component is None and self.stats.raised > 0),
         )
 
-    def dispatch_now(self, blocks: list[Block], batch: int | None) -> list[tuple[int, Block]]:
-        return self.outbox.dispatch(blocks, batch, self.tally, time())
+    def dispatch_now(self, blocks: list[Block], known: tuple[int, ...]) -> list[tuple[int, Block]]:
+        return self.outbox.dispatch(blocks, known, self.tally, time())
 
     def _put_addressed(self, out: OutStream, row: list[Any], root: Any, task: Any) -> list[int]:
         if out.direct != (task is not None):
@@ -364,7 +377,7 @@ class Task(ABC):
 
     def _note_emitted(self, blocks: list[Block]) -> None:
         for block in blocks:
-            self.stats.emitted += len(block.roots)
+            self.stats.emitted += len(block)
             if self.host.observer or self.settings.debug:
                 named = values_class(self.me.streams[block.stream].fields)
                 rows = list(map(named, block.thawed().rows()))

@@ -26,6 +26,7 @@ from pystorm.worker.task import FLUSH_SECS
 
 STATUS_SECS = 0.25
 _FAREWELL_SECS = 1.0
+_BEHIND_SECS = 0.05
 _encode = msgspec.msgpack.Encoder().encode
 
 
@@ -34,9 +35,15 @@ def identity(launch: Launch) -> bytes:
 
 
 def run_worker(
-    launch: Launch, load: Callable[[], Topology], observer: Observer | None = None
+    launch: Launch,
+    load: Callable[[], Topology],
+    observer: Observer | None = None,
+    pace: Callable[[bool], None] = lambda behind: None,
 ) -> None:
-    """Run until the supervisor says to exit. `load` gives the topology's code."""
+    """Run until the supervisor says to exit.
+
+    `load` gives the topology's code. `pace` is told, again and again, whether bolts are behind.
+    """
     wakeup = Wakeup()
     with zmq.Context() as context, context.socket(zmq.DEALER) as control:
         control.setsockopt(zmq.LINGER, 0)
@@ -44,7 +51,7 @@ def run_worker(
         control.setsockopt(zmq.SNDHWM, 16)
         control.connect(launch.control)
         try:
-            worker = Worker(context, Host(launch, load(), wakeup.set, observer))
+            worker = Worker(context, Host(launch, load(), wakeup.set, observer), pace)
         except Exception as error:
             described = describe(error)
             failure = Failure(f"A worker could not start: {described.error}", described.traceback)
@@ -58,8 +65,11 @@ def run_worker(
 
 
 class Worker:
-    def __init__(self, context: zmq.Context[zmq.Socket[bytes]], host: Host) -> None:
+    def __init__(
+        self, context: zmq.Context[zmq.Socket[bytes]], host: Host, pace: Callable[[bool], None]
+    ) -> None:
         self._host = host
+        self._pace = pace
         _check_secrets(host)
         self._executors = [Executor(host, tasks) for tasks in host.executors]
         self._tasks = {task.id: task for executor in self._executors for task in executor.tasks}
@@ -126,6 +136,7 @@ class Worker:
                 links.receive()
                 if (now := monotonic()) >= nudge_at:
                     nudge_at = now + FLUSH_SECS / 2
+                    self._pace(now - self._host.behind_at < _BEHIND_SECS)
                     for task in self._tasks.values():
                         task.nudge(now)
         except Exception as error:

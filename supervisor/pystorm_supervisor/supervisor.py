@@ -178,10 +178,9 @@ class Supervisor:
         past = self._past.setdefault(worker.launch.assignment.topology_id, Observation())
         totals = {stats.task: stats for stats in past.ended}
         for stats in status.tasks if status else ():
-            totals[stats.task] = add_up(
-                stats.task, [stats, totals[stats.task]] if stats.task in totals else [stats]
-            )
-            totals[stats.task].pending = stats.pending if expected else 0
+            total = add_up(stats.task, filter(None, [stats, totals.get(stats.task)]))
+            last = {"gauges": stats.gauges, "progress": stats.progress, "pending": stats.pending}
+            totals[stats.task] = msgspec.structs.replace(total, **last) if expected else total
         past.ended = list(totals.values())
         past.failure = past.failure or worker.failure
         if status and status.stopped:
