@@ -16,7 +16,7 @@ from pystorm.topology.tuples import values_class
 Shares = Iterable[tuple[int, Block]]
 
 _CHUNK_SECS = 0.005
-_EVENNESS = 50
+_EVENNESS = 20
 _ROW_NUMBERS = list(range(1 << 15))
 
 
@@ -34,7 +34,7 @@ class Shuffle(Router):
     """Deals runs of rows to whichever task has had the fewest, passing over any that lags.
 
     Slow bolts get equal slices of every block. Fast ones get longer runs, as slicing again at each
-    bolt of a chain would end in frames of one row; a run is at most 2% of a task's share so far.
+    bolt of a chain would end in frames of one row; a run is at most 5% of a task's share so far.
     """
 
     def __init__(

@@ -27,40 +27,50 @@ _REGISTERED, _ENUM, _DATACLASS, _NAMED_TUPLE, _VALUES, _NUMPY = range(32, 38)
 # Encoding it inside more lists than that makes sure that whatever was emitted can be read.
 _HEADROOM = 6
 
-_spare_packers: list[Any] = []
+# Each extension inside another takes about 40 kB of C stack to decode.
+MAX_EXTENSION_DEPTH = 64
+_TOO_DEEP = "it contains itself or is nested too deeply. Flatten it"
+
+# A packer is costly to make, and can serve neither two threads nor a nested value.
+_spare_packers: list[list[Any]] = [[] for _ in range(MAX_EXTENSION_DEPTH + 1)]
 
 
 def pack(value: Any) -> bytes:
     try:
-        return _pack([[[[[[value]]]]]])[_HEADROOM:]
-    except (RecursionError, ValueError) as error:
-        if isinstance(error, RecursionError) or "recursion limit" in str(error):
-            raise EmitError("it contains itself or is nested too deeply. Flatten it") from None
+        return _pack([[[[[[value]]]]]], 0)[_HEADROOM:]
+    except ValueError as error:
+        if "recursion limit" in str(error):
+            raise EmitError(_TOO_DEEP) from None
         raise
 
 
-def _pack(value: Any) -> bytes:
-    # A packer is costly to make, and can serve neither two threads nor a nested value.
+def _pack(value: Any, depth: int) -> bytes:
+    spares = _spare_packers[depth]
     try:
-        packer = _spare_packers.pop()
+        packer = spares.pop()
     except IndexError:
         packer = msgpack.Packer(
-            default=_to_extension, strict_types=True, unicode_errors="surrogatepass", buf_size=4096
+            default=partial(_to_extension, depth + 1),
+            strict_types=True,
+            unicode_errors="surrogatepass",
+            buf_size=4096,
         )
     data: bytes = packer.pack(value)
     if len(data) < 1 << 20:
-        _spare_packers.append(packer)
+        spares.append(packer)
     return data
 
 
-def _to_extension(value: Any) -> Any:
+def _to_extension(depth: int, value: Any) -> Any:
     cls = type(value)
+    if depth > MAX_EXTENSION_DEPTH:
+        raise EmitError(_TOO_DEEP)
     if cls in _BUILT_IN:
         code, take_apart, _ = _BUILT_IN[cls]
         parts = take_apart(value)
     else:
         code, parts = _take_apart(value, cls)
-    return tuple.__new__(msgpack.ExtType, (code, _pack(parts)))
+    return tuple.__new__(msgpack.ExtType, (code, _pack(parts, depth)))
 
 
 def _take_apart(value: Any, cls: Any) -> tuple[int, list[Any]]:

@@ -51,6 +51,14 @@ class _File(_Version):
     letters: list[DeadLetter]
 
 
+class Owner(NamedTuple):
+    """The task that would replay a letter."""
+
+    component: str
+    task_index: int
+    task_count: int
+
+
 class FileName(NamedTuple):
     """Says enough to count letters and to deliver them without opening any file."""
 
@@ -58,14 +66,18 @@ class FileName(NamedTuple):
     letters: int
     component_hash: str
     task_index: int
+    task_count: int
 
     @classmethod
     def parse(cls, name: str) -> "FileName | None":
         try:
-            stamp, letters, component, index, _ = name.split(".")
-            return cls(stamp, int(letters), component, int(index))
+            stamp, letters, component, index, count, _ = name.split(".")
+            return cls(stamp, int(letters), component, int(index), int(count))
         except ValueError:
             return None
+
+    def is_for(self, component: str) -> bool:
+        return self.component_hash == _hash(component)
 
     def __str__(self) -> str:
         return ".".join(map(str, (*self, "letters")))
@@ -84,14 +96,11 @@ class DeadLetters:
         except OSError as error:
             raise self._unwritable(error) from None
 
-    def write(
-        self, component: str, task_index: int, letters: Sequence[DeadLetter], replay: bool = False
-    ) -> None:
-        """Store letters that the given task would be the one to replay."""
+    def write(self, owner: Owner, letters: Sequence[DeadLetter], replay: bool = False) -> None:
         for replayable in (True, False):
             if some := [letter for letter in letters if (letter.stream is not None) == replayable]:
                 stamp = f"{time.time_ns():020}-{os.urandom(4).hex()}"
-                name = FileName(stamp, len(some), _hash(component), task_index)
+                name = FileName(stamp, len(some), _hash(owner.component), *owner[1:])
                 folder = self._replay if replay else self._kept
                 try:
                     folder.write(str(name), msgspec.msgpack.encode(_File(FORMAT, some)))
@@ -142,10 +151,6 @@ class DeadLetters:
             f"Dead letters cannot be written to {self.path}: {error.strerror}. "
             "Fix that, or point storm.state.url at another folder."
         )
-
-
-def is_addressed_to(name: FileName, component: str, task_index: int, task_count: int) -> bool:
-    return name.component_hash == _hash(component) and name.task_index % task_count == task_index
 
 
 def _hash(component: str) -> str:

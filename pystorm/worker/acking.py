@@ -69,33 +69,42 @@ class Acks:
 
     def root_of(self, anchors: Iterable[Any]) -> Root:
         """The caller holds the task's lock until it has added the row."""
-        if isinstance(anchors, Tuple | str) or not isinstance(anchors, Iterable):
+        if type(anchors) is not list and (
+            isinstance(anchors, str) or not isinstance(anchors, Iterable)
+        ):
             raise EmitError(
                 f"{self._task.me.id!r} must give anchors as a list of its input tuples."
             )
-        tuples = list(map(self._resolve, anchors))
-        if any(tup._root and self._is_acked(tup) for tup in tuples):
-            raise EmitError(
-                f"{self._task.me.id!r} anchored to a tuple that is already acked, so a failure "
-                "could not be replayed. Set auto_ack = False, and ack it after its last emit."
-            )
-        return union([tup._root for tup in tuples]) if tuples else UNTRACKED
+        roots = []
+        for anchor in anchors:
+            tup = anchor if type(anchor) is Tuple else self._resolve(anchor)
+            roots.append(root := tup._root)
+            if root and tup._state <= ACKED and self._is_acked(tup):
+                raise EmitError(
+                    f"{self._task.me.id!r} anchored to a tuple that is already acked, so a failure "
+                    "could not be replayed. Set auto_ack = False, and ack it after its last emit."
+                )
+        return roots[0] if len(roots) == 1 else union(roots)
 
     def ack(self, tup: Any) -> None:
         if tup is self._cursor.tup and not tup._state and self._on_own_thread():
             tup._state = ACKED
             self.in_a_row = 0
             return
-        tup = self._resolve(tup)
-        with self._task.lock:
-            if tup._state not in (ACKED, FAILED):
-                if tup._state:
-                    self._task.tally.toggle_hold(tup._root, tup._state)
-                    self._let_go(tup)
-                    self._succeeded(tup._origin, 1)
-                tup._state = ACKED
-                self.in_a_row = 0
-        self._task.bell.ring()
+        if type(tup) is not Tuple:
+            tup = self._resolve(tup)
+        task = self._task
+        with task.lock:
+            if (state := tup._state) > FAILED:
+                task.tally.toggle_hold(tup._root, state)
+                self._let_go(tup)
+                self._succeeded(tup._origin, 1)
+            elif state:
+                return
+            tup._state = ACKED
+            self.in_a_row = 0
+        if not self._on_own_thread():
+            task.bell.ring()
 
     def fail(self, tup: Any, error: BaseException | None = None) -> None:
         """Without an `error` this is the user's call, perhaps made while handling one."""

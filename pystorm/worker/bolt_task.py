@@ -12,8 +12,8 @@ from pystorm.engine.credits import MAX_WINDOW, Receiver
 from pystorm.engine.ending import Ending
 from pystorm.engine.frames import Cause, Frame, Kind, Mail
 from pystorm.engine.lanes import Lanes
-from pystorm.engine.roots import UNTRACKED, union
-from pystorm.state.dead_letters import FileName
+from pystorm.engine.roots import INDEX_BITS, UNTRACKED, batches_of, is_retry, union
+from pystorm.state.dead_letters import FileName, Owner
 from pystorm.topology.components import DEFAULT_STREAM, TICK_COMPONENT, TICK_STREAM, defines
 from pystorm.topology.retry import Reject
 from pystorm.topology.tuples import Root, Tuple, values_class
@@ -108,11 +108,11 @@ class BoltTask(Task):
         return self._failures.policy.is_outage(error)
 
     def step(self, now: float) -> float:
-        if self.outbox.blocked:
-            self.flush()
-        wake_at = self._resume_at if now < self._resume_at else NOTHING_DUE
-        if wake_at == NOTHING_DUE and not self.outbox.blocked:
-            wake_at = self._work(now)
+        if now < self._resume_at:
+            wake_at = self._resume_at
+        else:
+            # If it is blocked, the flush below may find the credit that it lacked.
+            wake_at = now if self.outbox.blocked else self._work(now)
         with self.lock:
             self._judge(now)
             self.flush()
@@ -212,8 +212,9 @@ class BoltTask(Task):
         frames = [frame, *self._more_of_the_same(frame)] if self._by_rows else [frame]
         if self._by_rows:
             joined = [tup for each in frames for run in self._runs(each) for tup in run]
-            for _, run in groupby(joined, _stream_of) if _varied(joined) else [(0, joined)]:
-                self._handle(list(run), None)
+            retried = any(is_retry(id << INDEX_BITS) for each in frames for id in each.batches)
+            for tuples in _calls(joined, retried):
+                self._handle(tuples, None)
         else:
             uniform = len(frame.batches) == 1 and not frame.mixed
             for tuples in self._runs(frame):
@@ -371,7 +372,7 @@ class BoltTask(Task):
         for row, root in zip(block.rows(), block.roots, strict=True):
             if root == UNTRACKED:
                 letter = make_letter(row, self.me.id, block.stream, cause, 1)
-                self.letters.add((bolt.id, target - bolt.first_task), letter)
+                self.letters.add(Owner(bolt.id, target - bolt.first_task, bolt.task_count), letter)
 
     def _without_input(self, hook: str, *arguments: Any) -> None:
         self._enter(None)
@@ -421,6 +422,8 @@ class BoltTask(Task):
         if busy or self.component is None:
             self.set_done(False)
             return NOTHING_DUE
+        if self.me.id in self.host.readdressing or self.mail:
+            return now + _HELD_POLL_SECS
         owes_totals = self.me.awaits_end and ending.complete and not self._totals_given
         if owes_totals and ending.input_ended:
             self._give_totals()
@@ -450,9 +453,14 @@ class BoltTask(Task):
                 self.give_up(error, "raised in end_of_input")
 
 
-def _stream_of(tup: Tuple) -> tuple[str, str]:
-    return tup._origin.component, tup._origin.stream
+def _calls(tuples: list[Tuple], retried: bool) -> Iterable[list[Tuple]]:
+    """A call of `process_rows` gets one stream. Batches of retries also stay apart: their spout is
+    narrowing down which tuple is at fault."""
+    origins = {tup._origin for tup in tuples}
+    if not retried and len({(each.component, each.stream) for each in origins}) == 1:
+        return [tuples]
 
+    def call_of(tup: Tuple) -> tuple[Any, ...]:
+        return tup.component, tup.stream, retried and batches_of([tup._root])
 
-def _varied(tuples: list[Tuple]) -> bool:
-    return len({(o.component, o.stream) for o in {tup._origin for tup in tuples}}) > 1
+    return [list(run) for _, run in groupby(tuples, call_of)]

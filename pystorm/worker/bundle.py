@@ -1,9 +1,11 @@
 """Carries a topology's component instances to its worker processes, which never run its file."""
 
 import io
+import marshal
 import pickle
 import sys
 from collections.abc import Iterable
+from types import CodeType
 from typing import Any, cast
 
 import cloudpickle
@@ -21,6 +23,9 @@ class _ClassNotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.classes: list[type] = []
 
     def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, CodeType):
+            # cloudpickle would drop the file's name, and tracebacks would show no source.
+            return marshal.loads, (marshal.dumps(obj),)
         reduced = super().reducer_override(obj)
         if isinstance(obj, type) and reduced is not NotImplemented:
             self.classes.append(obj)

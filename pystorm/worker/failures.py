@@ -58,7 +58,7 @@ class Failures:
         delivery: Any = tup._origin
         letter = make_letter(_captured(tup.values), tup.component, tup.stream, cause, attempts)
         then = partial(self._kept, tup._root, hold, delivery.replay)
-        self._task.letters.add((self._task.me.id, self._task.index), letter, then)
+        self._task.letters.add(self._task.owner, letter, then)
 
     def keep_waiting(self) -> None:
         """The task is stopping, and no one else has the tuples that await a retry."""
@@ -69,21 +69,30 @@ class Failures:
 
     def replay(self, name: FileName, now: float) -> None:
         task = self._task
-        for letter, values, replay in task.read_replay(name):
+        found = task.read_replay(name)
+        if found and name.task_count != task.me.task_count:
+            self._readdress(name, [(letter, values) for letter, values, _ in found])
+            return
+        for letter, values, replay in found:
             source = task.host.plan.components[letter.source]
             stream = letter.stream or ""
-            if (index := self._owner(letter, values)) != task.index:
-                task.host.dead_letters.write(task.me.id, index, [letter], replay=True)
-                replay.one_done()
-                continue
             delivery = Delivery(
                 source.id, stream, source.first_task, letter.time, History(), replay
             )
             named = values_class(source.streams[stream].fields)(values)
             self.retries.add(Tuple(named, 0, delivery), now)
 
+    def _readdress(self, name: FileName, letters: list[tuple[DeadLetter, list[Any]]]) -> None:
+        """The bolt had another number of tasks when these were written, so keys have moved."""
+        shares: dict[int, list[DeadLetter]] = {}
+        for letter, values in letters:
+            shares.setdefault(self._owner(letter, values), []).append(letter)
+        store = self._task.host.dead_letters
+        for index, share in shares.items():
+            store.write(self._task.owner._replace(task_index=index), share, replay=True)
+        store.replayed(name)
+
     def _owner(self, letter: DeadLetter, values: list[Any]) -> int:
-        """The bolt may have another number of tasks than when the letter was written."""
         task = self._task
         for edge in task.me.inputs:
             wanted = edge.source == letter.source and edge.stream == letter.stream

@@ -53,6 +53,8 @@ class Host:
         self.all_ready = False
         self.behind_at = float("-inf")
         """When a bolt last had more input than it could clear in one step."""
+        self.readdressing: set[str] = set()
+        """Components whose dead letters are still being dealt to a new number of tasks."""
         self.failure: Failure | None = None
         self.spoiled: str | None = None
 

@@ -8,7 +8,7 @@ from typing import Any
 from pystorm.engine.blocks import encode_values
 from pystorm.engine.frames import Cause
 from pystorm.engine.values import unpack
-from pystorm.state.dead_letters import DeadLetter, DeadLetters, FileName
+from pystorm.state.dead_letters import DeadLetter, DeadLetters, FileName, Owner
 from pystorm.worker.errors import shorten
 
 _GATHER_SECS = 0.1
@@ -59,7 +59,7 @@ class LetterBox:
 
     def __init__(self, store: DeadLetters) -> None:
         self._store = store
-        self._waiting: deque[tuple[tuple[str, int], DeadLetter, Callable[[], Any] | None]] = deque()
+        self._waiting: deque[tuple[Owner, DeadLetter, Callable[[], Any] | None]] = deque()
         self._written_at = float("-inf")
 
     def __bool__(self) -> bool:
@@ -69,16 +69,13 @@ class LetterBox:
     def due_at(self) -> float:
         return self._written_at + _GATHER_SECS if self._waiting else float("inf")
 
-    def add(
-        self, owner: tuple[str, int], letter: DeadLetter, then: Callable[[], Any] | None = None
-    ) -> None:
-        """`owner` is the component, and the index of its task, that would replay the letter."""
+    def add(self, owner: Owner, letter: DeadLetter, then: Callable[[], Any] | None = None) -> None:
         self._waiting.append((owner, letter, then))
 
     def write(self) -> int:
         taken = [self._waiting.popleft() for _ in range(len(self._waiting))]
         for owner in {owner for owner, _, _ in taken}:
-            self._store.write(*owner, [letter for each, letter, _ in taken if each == owner])
+            self._store.write(owner, [letter for each, letter, _ in taken if each == owner])
         self._written_at = time.monotonic()
         for _, _, then in taken:
             if then:

@@ -115,9 +115,12 @@ class SpoutTask(Task):
             self._switch("activate" if self._active else "deactivate")
         if self._retries.next_at <= now:
             self._send_retries(now)
-        if self._active and not self._finished and not self.outbox.blocked:
+        blocked = self.outbox.blocked
+        if self._active and not self._finished and not blocked:
             wake_at = min(wake_at, self._pump(now))
         self.flush()
+        if blocked and not self.outbox.blocked:
+            return now
         if self.letters:
             if self.letters.due_at <= now:
                 self.write_letters()
@@ -301,7 +304,7 @@ class SpoutTask(Task):
             letter = make_letter(
                 entry.values, self.me.id, entry.stream, cause, history.spent + 1, direct_to
             )
-            self.letters.add((self.me.id, self.index), letter, partial(self._kept, entry.root))
+            self.letters.add(self.owner, letter, partial(self._kept, entry.root))
 
     def _kept(self, tup_id: Any) -> None:
         if ids := _without_replays([tup_id]):

@@ -27,7 +27,7 @@ from pystorm.engine.outbox import Outbox
 from pystorm.engine.streak import Streak
 from pystorm.engine.tally import Tally
 from pystorm.engine.values import unpack
-from pystorm.state.dead_letters import DeadLetter, FileName
+from pystorm.state.dead_letters import DeadLetter, FileName, Owner
 from pystorm.topology.components import DEFAULT_STREAM, Component, defines
 from pystorm.topology.context import Context
 from pystorm.topology.errors import EmitError, PystormError
@@ -58,6 +58,7 @@ class Task(ABC):
         self.on_own_thread = on_own_thread
         self.me = host.plan.owners[id]
         self.index = id - self.me.first_task
+        self.owner = Owner(self.me.id, self.index, self.me.task_count)
         self._declared = host.topology.declarations[self.me.id]
         self._conf = with_defaults(host.topology.config | self._declared.config)
         self.settings = read_settings(self._conf)
@@ -259,7 +260,7 @@ class Task(ABC):
         fields = tuple(map(str, range(len(values))))
         row = self.capture.freeze(OutStream("dead letters", StreamPlan(fields)), values)
         letter = make_letter(row, self.me.id, None, Cause(self.me.id, shorten(str(reason))), 1)
-        self.letters.add((self.me.id, self.index), letter, then)
+        self.letters.add(self.owner, letter, then)
         self.bell.ring()
 
     def write_letters(self) -> None:
@@ -270,7 +271,9 @@ class Task(ABC):
         """The letters of a file, with their values; or none if the topology no longer fits them."""
         store = self.host.dead_letters
         try:
-            letters = [] if self.end_sent else store.read_replay(name)
+            if self.end_sent:
+                raise PystormError("The topology is ending.")
+            letters = store.read_replay(name)
             rows = [unpack(letter.values) for letter in letters]
             if not all(map(self._fits, letters, rows)):
                 raise PystormError("Their stream is gone, or has other fields now.")

@@ -15,7 +15,7 @@ import zmq
 from pystorm.cluster.messages import Launch, Phase, WorkerStatus
 from pystorm.cluster.records import Failure
 from pystorm.cluster.wakeup import Wakeup
-from pystorm.state.dead_letters import FileName, is_addressed_to
+from pystorm.state.dead_letters import FileName
 from pystorm.topology.builder import Topology
 from pystorm.topology.secret import Secret
 from pystorm.worker.errors import describe
@@ -150,10 +150,16 @@ class Worker:
             waiting = set(self._host.dead_letters.awaiting_replay())
         except OSError:
             return  # A task that has a letter to write will say what is wrong with the folder.
-        for name in sorted(waiting - self._replaying):
+        readdressing = set()
+        for name in sorted(waiting):
             for task in self._tasks.values():
-                if is_addressed_to(name, task.me.id, task.index, task.me.task_count):
+                me = task.me
+                if name.is_for(me.id) and name.task_count != me.task_count:
+                    readdressing.add(me.id)
+                mine = name.is_for(me.id) and name.task_index % me.task_count == task.index
+                if mine and name not in self._replaying:
                     task.deliver(name)
+        self._host.readdressing = readdressing
         self._replaying = waiting
 
 

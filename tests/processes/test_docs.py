@@ -1,0 +1,30 @@
+"""The manual's Python examples run, and its links lead somewhere."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+from support import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+EXAMPLES = {
+    page.name: code
+    for page in PAGES
+    if (code := "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)))
+}
+
+
+@pytest.mark.parametrize("page", EXAMPLES)
+def test_a_pages_examples_run_in_order(page, tmp_path):
+    (tmp_path / "page.py").write_text(EXAMPLES[page])
+
+    subprocess.run([sys.executable, "page.py"], cwd=tmp_path, check=True, timeout=60)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    links = re.findall(r"\]\(([^)#]+)[^)]*\)", page.read_text())
+
+    assert [link for link in links if not (page.parent / link).exists()] == []

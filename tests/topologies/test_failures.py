@@ -1,0 +1,323 @@
+"""Retries, outages and dead letters."""
+
+import threading
+from collections import Counter
+
+import pytest
+
+from pystorm import Bolt, Reject, Retry, Secret, TopologyBuilder, TopologyFailed
+from pystorm.state.dead_letters import DeadLetters
+from pystorm.testing import run
+from support import (
+    Collect,
+    Counting,
+    Feeder,
+    Pass,
+    Rows,
+    Shared,
+    chain,
+    finish,
+    numbers,
+    stats,
+    wait_for,
+)
+
+
+class Picky(Collect):
+    """Raises for the values in `bad`, which the test may change."""
+
+    retry = Retry(attempts=3, backoff=0.001)
+
+    def __init__(self, *bad, error=ValueError):
+        super().__init__()
+        self.bad, self.error, self.tries = Shared(bad), error, Shared()
+
+    def process(self, tup):
+        if tup.values[0] in self.bad:
+            self.tries.append(tup.values[0])
+            raise self.error(f"no {tup.values[0]}")
+        super().process(tup)
+
+
+@pytest.fixture
+def store(home):
+    return DeadLetters(home / "state", "test")
+
+
+def letters(store):
+    return [letter for letter, _ in store.read_all()]
+
+
+@pytest.mark.parametrize("tracked", [True, False])
+def test_a_bad_tuple_is_retried_and_then_kept(cluster, store, tracked):
+    spout, bolt = numbers(100, tracked=tracked), Picky(7)
+
+    outcome = finish(cluster, chain(spout, Pass(), bolt))
+
+    assert bolt.tries == [7, 7, 7]
+    assert sorted(bolt.values) == [n for n in range(100) if n != 7]
+    assert sorted(spout.acked) == (list(range(100)) if tracked else [])
+    (letter,) = letters(store)
+    assert (letter.component, letter.shown, letter.attempts) == ("bolt2", "(7,)", 3)
+    assert letter.error == "ValueError: no 7"
+    assert "raise self.error" in letter.traceback
+    assert outcome["dead_letters"] == {"count": 1, "path": str(store.path)}
+
+
+def test_every_run_logs_what_it_left(cluster, store, caplog):
+    finish(cluster, chain(numbers(3), Picky(1)))
+
+    assert f"1 dead letter in {store.path}" in caplog.text
+    assert caplog.text.count("ValueError: no 1") == 1
+
+
+def test_reject_is_not_retried(cluster, store):
+    spout, bolt = Feeder(1, 2), Picky(1, error=Reject)
+    cluster.submit("test", chain(spout, bolt))
+
+    wait_for(lambda: 1 in spout.acked)
+    assert [letter.error for letter in letters(store)] == ["no 1"]
+    assert (bolt.tries, spout.failed) == ([1], [])
+
+
+def test_a_spout_with_its_own_fail_does_its_own_replays(cluster, store):
+    class Replaying(Rows):
+        def fail(self, tup_id):
+            bolt.bad.clear()
+            self.todo.append(tup_id)
+
+    bolt = Picky(1)
+    finish(cluster, chain(Replaying([[0], [1]]), bolt))
+
+    assert (bolt.values, letters(store)) == ([0, 1], [])
+
+
+@pytest.mark.parametrize("tracked", [True, False])
+def test_halt_stops_the_topology(cluster, store, tracked):
+    bolt = Picky(1)
+    bolt.retry = Retry(2, 0.001, exhausted="halt")
+
+    with pytest.raises(TopologyFailed, match=r"Bolt 'bolt1' halted on \(1,\): ValueError"):
+        finish(cluster, chain(numbers(3, tracked=tracked), bolt))
+    assert letters(store) == []
+    assert cluster.list()[0]["health"] == "halted"
+
+
+@pytest.mark.parametrize("error", [ConnectionResetError, TimeoutError, KeyError])
+def test_some_errors_are_retried_for_ever(cluster, store, error):
+    class Recovering(Picky):
+        retry = Retry(2, 0.001, forever_on=(KeyError,))
+
+        def process(self, tup):
+            if len(self.tries) == 6:
+                self.bad.clear()
+            try:
+                super().process(tup)
+            except Exception as cause:
+                raise RuntimeError("as a client library would wrap it") from cause
+
+    bolt = Recovering(0, error=error)
+    finish(cluster, chain(numbers(1), bolt))
+
+    assert (bolt.values, letters(store)) == ([0], [])
+
+
+@pytest.mark.parametrize("tracked", [True, False])
+def test_an_outage_spends_no_retries_and_renews_the_task(cluster, store, tracked):
+    database_up, connections = threading.Event(), []
+
+    class Writer(Collect):
+        retry = Retry(attempts=20, backoff=0.001)
+
+        def initialize(self, conf, context):
+            super().initialize(conf, context)
+            self.connected = database_up.is_set()
+            connections.append(self.connected)
+
+        def process(self, tup):
+            if not self.connected:
+                raise RuntimeError("the connection is closed")
+            super().process(tup)
+
+    bolt = Writer()
+    cluster.submit("test", chain(Counting(tracked), bolt))
+
+    wait_for(lambda: len(connections) > 1)
+    described = cluster.describe("test")
+    assert described["health"] == "failing"
+    assert "connection is closed" in described["components"]["bolt1"]["errors"][0]["error"]
+    assert described["components"]["source"]["emitted"] < 20_000
+    database_up.set()
+    wait_for(lambda: set(range(1000)) <= set(bolt.values))
+    assert letters(store) == []
+
+
+def test_many_bad_tuples_among_good_ones_are_not_an_outage(cluster, store):
+    finish(cluster, chain(numbers(3000), Picky(*range(5, 3000, 10))))
+
+    assert len(letters(store)) == 300
+
+
+@pytest.mark.parametrize("count", [2, 100_000])
+def test_a_finite_run_whose_bolt_always_raises_fails(cluster, store, count):
+    class Typo(Bolt):
+        retry = Retry(backoff=0.01)
+
+        def process(self, tup):
+            return tup.values.vaule
+
+    with pytest.raises(TopologyFailed, match=r"(?s)tup.values.vaule.*'bolt1'.*AttributeError"):
+        finish(cluster, chain(numbers(count), Typo()))
+    assert len(letters(store)) <= 2
+
+
+def test_a_finite_spout_that_raises_fails_the_run(cluster):
+    class Broken(Rows):
+        def next_tuple(self):
+            raise KeyError("page")
+
+    with pytest.raises(TopologyFailed, match="Spout 'source' raised in next_tuple: KeyError"):
+        finish(cluster, chain(Broken()))
+
+
+def test_an_endless_spout_survives_its_errors(cluster):
+    class Flaky(Counting):
+        errors = 3
+
+        def next_tuple(self):
+            if self.errors:
+                self.errors -= 1
+                raise KeyError("page")
+            super().next_tuple()
+
+    cluster.submit("test", chain(Flaky()))
+
+    wait_for(lambda: stats(cluster, "source")["acked"])
+    assert stats(cluster, "source")["errors"][0]["count"] == 3
+
+
+def test_initialize_is_retried_only_for_an_outage(cluster):
+    errors = [ValueError("bad setting"), ConnectionRefusedError(), ConnectionRefusedError()]
+
+    class Connect(Pass):
+        def initialize(self, conf, context):
+            raise errors.pop()
+
+    with pytest.raises(
+        TopologyFailed, match="'bolt1' failed to initialize: ValueError: bad setting"
+    ):
+        finish(cluster, chain(numbers(1), Connect()))
+
+
+class Doubled(Bolt):
+    outputs = ["value"]
+    retry = Picky.retry
+
+    def process_rows(self, rows):
+        for row in rows:
+            self.emit_rows([[row.value * 2]])
+            if row.value == 13:
+                raise ValueError("unlucky")
+
+
+def test_process_rows_is_bisected_to_the_bad_row(cluster, store):
+    sink = Collect()
+    finish(cluster, chain(numbers(500), Doubled(), sink))
+
+    assert set(sink.values) | {26} == {n * 2 for n in range(500)}
+    assert [letter.shown for letter in letters(store)] == ["(13,)"]
+
+
+def test_a_failure_after_process_rows_is_narrowed_to_its_root(cluster, store):
+    sink = Picky(400)
+    finish(cluster, chain(Rows([[n] for n in range(100, 600)]), Doubled(), sink))
+
+    assert set(sink.values) == {n * 2 for n in range(100, 600)} - {400}
+    assert [(letter.shown, letter.failed_on) for letter in letters(store)] == [("(200,)", "(400,)")]
+
+
+@pytest.mark.parametrize("error", [ValueError, Reject])
+def test_replay_into_a_running_topology(cluster, store, error):
+    class Idle(Rows):
+        finite = False
+
+        def finish(self):
+            pass
+
+    spout, bolt = Idle([[(1, "a")], [(2, "b")]]), Picky((1, "a"), (2, "b"), error=error)
+    cluster.submit("test", chain(spout, bolt))
+    wait_for(lambda: store.count() == 2)
+
+    bolt.bad.remove((1, "a"))
+    assert store.request_replay() == 2
+
+    wait_for(lambda: bolt.values == [(1, "a")] and not store.awaiting_replay())
+    assert [letter.shown for letter in letters(store)] == ["((2, 'b'),)"]
+    assert sorted(spout.acked) == [0, 1]
+
+
+def test_replayed_tuples_follow_their_key_to_another_number_of_tasks(cluster, store):
+    def build(rows, bolt, tasks):
+        builder = TopologyBuilder()
+        builder.set_spout("source", Rows(rows))
+        builder.set_bolt("bolt", bolt, tasks).fields_grouping("source", "value")
+        return builder.create_topology()
+
+    keys = [f"key{n}" for n in range(12)]
+    finish(cluster, build([[key] for key in keys], Picky(*keys, error=Reject), 1))
+    store.request_replay()
+    bolt = Picky()
+    finish(cluster, build([[key] for key in keys], bolt, 3))
+
+    assert set(Counter(bolt.seen).values()) == {2}
+    assert store.count() == 0
+
+
+def test_letters_that_no_longer_fit_are_kept(cluster, store, caplog):
+    finish(cluster, chain(numbers(2), Picky(1)))
+    store.request_replay()
+
+    finish(cluster, chain(Rows([], ["value", "more"]), Picky()))
+
+    assert "cannot be replayed" in caplog.text
+    assert [queued for _, queued in store.read_all()] == [False]
+
+
+def test_a_source_can_keep_a_record_that_it_cannot_decode():
+    class Decode(Rows):
+        def next_tuple(self):
+            self.dead_letter([b"\xff", 12], "not JSON")
+            self.finish()
+
+    (letter,) = run(chain(Decode())).dead_letters
+
+    assert (letter.shown, letter.error, letter.stream) == (r"(b'\xff', 12)", "not JSON", None)
+
+
+def test_a_run_fails_if_dead_letters_cannot_be_written(cluster, tmp_path):
+    (tmp_path / "file").touch()
+    spout = numbers(2)
+
+    with pytest.raises(TopologyFailed, match="Dead letters cannot be written to"):
+        finish(cluster, chain(spout, Picky(1), config={"storm.state.url": tmp_path / "file"}))
+    assert 1 not in spout.acked
+
+
+def test_a_revealed_secret_stays_out_of_errors(cluster, store, monkeypatch):
+    class Leak(Picky):
+        def initialize(self, conf, context):
+            super().initialize(conf, context)
+            self.error = lambda _: ValueError(f"login with {conf['password'].reveal()} refused")
+
+    monkeypatch.setenv("DB_PASSWORD", "tr0ub4dor")
+    outcome = finish(
+        cluster, chain(numbers(2), Leak(1), config={"password": Secret.env("DB_PASSWORD")})
+    )
+
+    assert letters(store)[0].error == "ValueError: login with [secret] refused"
+    assert "tr0ub4dor" not in repr(outcome)
+
+
+def test_a_missing_secret_stops_the_start(cluster):
+    with pytest.raises(TopologyFailed, match=r"Secret.env\('NO_SUCH'\) is not set"):
+        finish(cluster, chain(numbers(1), config={"password": Secret.env("NO_SUCH")}))

@@ -1,0 +1,130 @@
+"""What the builder refuses. S5 and S9 restate cases of Apache Storm's own tests."""
+
+import pytest
+
+from pystorm import Bolt, InvalidTopology, PystormError, Retry, Stream, TopologyBuilder
+from pystorm.cluster.records import Slot
+from pystorm_nimbus.scheduler import place
+from support import Counting, Pass, Rows, chain
+
+
+class Misnamed(Bolt):
+    def proces(self, tup):
+        pass
+
+
+class Yields(Bolt):
+    def process(self, tup):
+        yield tup
+
+
+def bolt(builder, component=None, **options):
+    return builder.set_bolt("b", component or Pass(), **options)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (
+            lambda b: bolt(b).shuffle_grouping("wrods"),
+            "subscribes to 'wrods'.*Did you mean 'words'",
+        ),
+        (lambda b: bolt(b).shuffle_grouping("words", "other"), r"stream 'other'.*\['default'\]"),
+        (
+            lambda b: bolt(b).fields_grouping("words", "wrod"),
+            r"'wrod', but 'words' emits only \['word'\]",
+        ),
+        (lambda b: bolt(b).fields_grouping("words"), "on no field"),
+        (lambda b: bolt(b).direct_grouping("words"), "direct=True"),
+        (lambda b: bolt(b).shuffle_grouping("words").all_grouping("words"), "subscribes twice"),
+        (lambda b: bolt(b).custom_grouping("words", len), "choose_tasks"),
+        (lambda b: bolt(b), "No spout's tuples reach bolt 'b'"),
+        (lambda b: bolt(b, Pass), r"Pass an instance: Pass\(\)"),
+        (lambda b: bolt(b, Rows()), "not a pystorm.Bolt"),
+        (lambda b: bolt(b, Misnamed()), "Rename 'proces'"),
+        (lambda b: bolt(b, Yields()), "uses yield"),
+        (lambda b: bolt(b, parallelism=0), "parallelism of 'b'"),
+        (lambda b: bolt(b, tasks=70_000).shuffle_grouping("words"), "limit is 65,535"),
+        (lambda b: bolt(b, colocate_with="word").shuffle_grouping("words"), "Did you mean 'words'"),
+        (lambda b: b.set_spout("words", Rows()), "Two components"),
+        (lambda b: b.set_spout("__acker", Rows()), "not allowed"),
+        (lambda b: b.set_spout("s", Rows(outputs=["a", "a"])), "repeats a field"),
+        (lambda b: b.set_spout("s", Rows(outputs=["a", Stream(["b"])])), "declared twice"),
+        (lambda b: b.set_spout("s", Rows(outputs=[Stream("word")])), "list of field names"),
+        (lambda b: b.create_topology({"topology.worker": 2}), "Did you mean 'topology.workers'"),
+        (
+            lambda b: b.create_topology({"topology.workers": "two"}),
+            "whole number from 1 up, not 'two'",
+        ),
+        (lambda b: bolt(b, config={"topology.tick.tuple.freq.sec": 1}), "component 'b'.*freq.secs"),
+        (lambda b: Retry(exhausted="drop"), "'dead_letter' or 'halt'"),
+    ],
+)
+def test_s5_mistakes_are_refused_with_their_fix(mistake, message):
+    builder = TopologyBuilder()
+    builder.set_spout("words", Rows(outputs=["word"]))
+
+    with pytest.raises(InvalidTopology, match=message):
+        mistake(builder)
+        builder.create_topology()
+
+
+def test_s5_a_name_with_a_slash_is_refused(cluster):
+    with pytest.raises(InvalidTopology, match="cannot name a topology"):
+        cluster.submit("demo/one", chain(Rows()))
+
+
+def test_keys_of_storm_that_mean_nothing_here_get_a_notice(caplog):
+    chain(Rows(), config={"topology.executor.receive.buffer.size": 1024, "my.key": 1})
+
+    assert caplog.messages == [
+        "These settings have no effect: topology.executor.receive.buffer.size"
+    ]
+
+
+def test_emit_outside_a_topology_says_what_to_do():
+    with pytest.raises(PystormError, match=r"pystorm.testing.run"):
+        Pass().emit([1])
+
+
+def test_a_spout_is_finite_if_it_mentions_finish_or_says_so():
+    endless = Rows()
+    endless.finite = False
+
+    assert [chain(spout).plan().finite for spout in (Rows(), Counting(), endless)] == [
+        True,
+        False,
+        False,
+    ]
+
+
+def placed(builder, workers):
+    plan = builder.create_topology().plan()
+    return plan, place(plan, workers, [Slot(host, port) for host in "xy" for port in range(4)])
+
+
+def test_s9_tasks_are_split_over_executors():
+    builder = TopologyBuilder()
+    builder.set_spout("A", Rows(), 3, tasks=5)
+    builder.set_bolt("B", Pass(), 8, tasks=2).shuffle_grouping("A")
+    builder.set_bolt("C", Pass(), 3).shuffle_grouping("B")
+
+    plan, workers = placed(builder, 4)
+
+    executors = sorted(executor for worker in workers for executor in worker.executors)
+    sizes = [(plan.owners[first].id, last - first + 1) for first, last in executors]
+    assert sizes == [("A", 2), ("A", 2), ("A", 1), *[("B", 1)] * 2, *[("C", 1)] * 3]
+    assert [len(worker.executors) for worker in workers] == [2, 2, 2, 2]
+    assert sorted(worker.slot.supervisor for worker in workers) == list("xxyy")
+
+
+def test_components_spread_over_workers_unless_colocated():
+    builder = TopologyBuilder()
+    builder.set_spout("A", Rows())
+    builder.set_bolt("B", Pass(), 2).shuffle_grouping("A")
+    builder.set_bolt("C", Pass(), 2, colocate_with="A").shuffle_grouping("B")
+
+    plan, workers = placed(builder, 2)
+
+    hosted = sorted("".join(sorted(plan.owners[a].id for a, _ in w.executors)) for w in workers)
+    assert hosted == ["ABCC", "B"]
