@@ -1,5 +1,6 @@
 """Stream processing with spouts and bolts, in pure Python."""
 
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from pystorm.topology.builder import Topology, TopologyBuilder
@@ -20,11 +21,13 @@ from pystorm.topology.serializers import register_serializer
 from pystorm.topology.tuples import Tuple
 
 if TYPE_CHECKING:
+    from pystorm.cluster.client import Client
     from pystorm.local.cluster import LocalCluster
 
 __all__ = [
     "AlreadyAlive",
     "Bolt",
+    "Client",
     "Component",
     "Context",
     "CustomGrouping",
@@ -46,9 +49,10 @@ __all__ = [
 ]
 
 
-def __getattr__(name: str) -> Any:
-    if name == "LocalCluster":
-        from pystorm.local.cluster import LocalCluster
+_LAZY = {"Client": "pystorm.cluster.client", "LocalCluster": "pystorm.local.cluster"}
 
-        return LocalCluster
-    raise AttributeError(f"module 'pystorm' has no attribute {name!r}")
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module 'pystorm' has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name]), name)

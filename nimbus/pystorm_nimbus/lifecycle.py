@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from msgspec.structs import replace
 
 from pystorm.cluster.messages import Observation, add_up
-from pystorm.cluster.records import Assignment, Failure, Rebalance, Status, TopologyRecord
+from pystorm.cluster.records import Assignment, Failure, LogLevel, Rebalance, Status, TopologyRecord
 from pystorm.topology.errors import InvalidTopology, NotAlive, did_you_mean
 from pystorm.topology.plan import Plan
 from pystorm.topology.validation import check_count
@@ -16,8 +16,15 @@ _DEATHS_THAT_END_A_RUN = 8
 
 
 def set_active(record: TopologyRecord, active: bool) -> TopologyRecord:
+    if active and record.status is Status.FAILED:
+        return replace(record, status=Status.ACTIVE, failure=None, forgiven=record.assignments_made)
     _require_running(record)
     return replace(record, status=Status.ACTIVE if active else Status.INACTIVE)
+
+
+def set_log_levels(record: TopologyRecord, levels: Mapping[str, LogLevel | None]) -> TopologyRecord:
+    merged = {**record.log_levels, **levels}
+    return replace(record, log_levels={name: each for name, each in merged.items() if each})
 
 
 def kill(record: TopologyRecord, wait_secs: float | None, now: float) -> TopologyRecord:
@@ -56,11 +63,12 @@ def advance(
     record: TopologyRecord, assignment: Assignment | None, seen: Observation, now: float
 ) -> tuple[TopologyRecord | None, bool]:
     """The next record, or None to delete it; and whether its present workers may go on."""
+    failed = seen.failure if seen.failure and seen.failure.version > record.forgiven else None
     if record.status is Status.KILLED:
         if assignment is None:
             return (record if seen.running else None), False
-        return record, not (seen.failure or _drained(record, assignment, seen, now))
-    if failure := record.failure or seen.failure or _dying(record.plan, seen):
+        return record, not (failed or _drained(record, assignment, seen, now))
+    if failure := record.failure or failed or _dying(record.plan, seen):
         return replace(record, status=Status.FAILED, failure=failure), False
     if record.status is Status.FINISHED:
         return record, False
@@ -86,8 +94,10 @@ def _deadline(record: TopologyRecord, wait_secs: float | None, now: float) -> fl
 
 
 def _all_done(assignment: Assignment, seen: Observation) -> bool:
-    done = sum(1 for status in seen.running.values() if status and status.done)
-    return seen.version == assignment.version and done == len(assignment.workers)
+    statuses = (seen.running.get(place.id) for place in assignment.workers)
+    return all(
+        status and status.done and status.version == assignment.version for status in statuses
+    )
 
 
 def _drained(record: TopologyRecord, assignment: Assignment, seen: Observation, now: float) -> bool:
@@ -111,7 +121,7 @@ def _rebalanced(record: TopologyRecord, change: Rebalance) -> TopologyRecord:
 
 
 def _dying(plan: Plan, seen: Observation) -> Failure | None:
-    if plan.finite and seen.quick_deaths >= _DEATHS_THAT_END_A_RUN:
+    if plan.finite and seen.deaths and seen.quick_deaths >= _DEATHS_THAT_END_A_RUN:
         return Failure(
             f"A worker died {seen.quick_deaths} times in a row: {seen.deaths[-1].cause}."
         )

@@ -9,7 +9,9 @@ import click
 import msgspec
 
 from pystorm.cli.options import Config, as_json, with_config
+from pystorm.cli.remote_letters import remote_shelves
 from pystorm.engine.values import unpack
+from pystorm.state.collection import Collection, HostOf
 from pystorm.state.dead_letters import DeadLetter, DeadLetters
 from pystorm.topology.errors import NotAlive, did_you_mean
 from pystorm.topology.settings import read_settings
@@ -32,7 +34,7 @@ def dead_letters() -> None:
 @with_config
 def list_letters(name: str, limit: int | None, as_json: bool, config: Config) -> None:
     """Show a topology's dead letters, oldest first. --json adds the tracebacks."""
-    store = _open(name, config)
+    store, where, _ = _open(name, config)
     letters = islice(store.read_all(), limit or (None if as_json else _TABLE_ROWS))
     if as_json:
         click.echo("[", nl=False)
@@ -40,9 +42,7 @@ def list_letters(name: str, limit: int | None, as_json: bool, config: Config) ->
             click.echo("," * bool(index) + "\n" + json.dumps(_as_dict(letter, queued)), nl=False)
         click.echo("\n]")
         return
-    from rich.console import Console
-
-    from pystorm.cli.tables import make_table
+    from pystorm.cli.tables import make_table, show
 
     rows = [
         (
@@ -54,12 +54,10 @@ def list_letters(name: str, limit: int | None, as_json: bool, config: Config) ->
         for letter, queued in letters
     ]
     if rows:
-        console = Console()
-        console.width = console.width if console.is_terminal else 4 * _CELL_CHARS
-        console.print(make_table(("time", "failed in", "values", "error"), rows))
+        show(make_table(("time", "failed in", "values", "error"), rows))
     total = store.count()
     more = f" The first {len(rows)} are shown: see --limit and --json." * (total > len(rows))
-    click.echo(f"{_letters(total)} in {store.path}.{more}")
+    click.echo(f"{_letters(total)} in {where}.{more}")
 
 
 @dead_letters.command()
@@ -67,13 +65,13 @@ def list_letters(name: str, limit: int | None, as_json: bool, config: Config) ->
 @with_config
 def replay(name: str, config: Config) -> None:
     """Hand the dead letters back to the running topology, or to the next run of that name."""
-    store = _open(name, config)
-    moved = store.request_replay()
+    store, _, host_of = _open(name, config)
+    moved = store.request_replay(host_of)
     click.echo(
         f"{_letters(moved)} will be replayed: at once if {name!r} is running, "
         "and otherwise by the next run with that name."
     )
-    if stay := store.count() - sum(file.letters for file in store.awaiting_replay()):
+    if stay := store.count() - moved:
         click.echo(f"{_letters(stay)} stay, such as records that never were tuples.")
 
 
@@ -82,18 +80,21 @@ def replay(name: str, config: Config) -> None:
 @with_config
 def purge(name: str, config: Config) -> None:
     """Delete the dead letters."""
-    click.echo(f"{_letters(_open(name, config).purge())} deleted.")
+    click.echo(f"{_letters(_open(name, config)[0].purge())} deleted.")
 
 
-def _open(name: str, config: Config) -> DeadLetters:
+def _open(name: str, config: Config) -> tuple[Collection, str, HostOf]:
+    """This machine's letters and, if a cluster answers, those of its supervisors."""
     state = read_settings(config).state_folder
-    store = DeadLetters(state, name)
-    if not store.path.is_dir():
+    own = DeadLetters(state, name)
+    remote, host_of = remote_shelves(name, config, required=not own.path.is_dir())
+    if not remote and not own.path.is_dir():
         known = [path.name for path in state.glob("*")]
         raise NotAlive(
-            f"No topology named {name!r} has state in {state}.{did_you_mean(name, known)}"
+            f"No topology named {name!r} has dead letters or state.{did_you_mean(name, known)}"
         )
-    return store
+    places = [str(own.path)] * own.path.is_dir() + ["the cluster"] * bool(remote)
+    return Collection([own, *remote]), " and ".join(places), host_of
 
 
 def _letters(count: int) -> str:

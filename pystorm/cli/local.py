@@ -14,7 +14,7 @@ from typing import Any
 import click
 
 from pystorm.cli.loader import load_topology
-from pystorm.cli.options import Config, with_config
+from pystorm.cli.options import Config, WithFileArguments, with_config
 from pystorm.local.cluster import LocalCluster
 from pystorm.state.dead_letters import DeadLetters
 from pystorm.topology.errors import NotAlive
@@ -24,15 +24,6 @@ logger = logging.getLogger("pystorm")
 
 _LOOK_SECS = 0.1
 _INTERRUPTED = 130
-
-
-class WithFileArguments(click.Command):
-    """What follows `--` belongs to the topology file, and must not fill the optional NAME."""
-
-    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        cut = args.index("--") if "--" in args else len(args)
-        ctx.meta["file_arguments"] = args[cut + 1 :]
-        return super().parse_args(ctx, args[:cut])
 
 
 @click.command(cls=WithFileArguments)

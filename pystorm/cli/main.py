@@ -8,12 +8,19 @@ import click
 
 from pystorm.topology.errors import PystormError
 
-_COMMANDS = {
-    "dead-letters": "dead_letters:dead_letters",
-    "local": "local:local",
-    "new": "new:new",
-    "version": "version:version",
+_MODULES = {
+    "control": ["activate", "deactivate", "kill", "rebalance", "set-log-level"],
+    "daemons": ["dev-cluster", "nimbus", "supervisor"],
+    "dead_letters": ["dead-letters"],
+    "dev_zookeeper": ["dev-zookeeper"],
+    "inspection": ["describe", "get-errors", "list", "logs", "monitor"],
+    "jar": ["jar"],
+    "local": ["local"],
+    "new": ["new"],
+    "secret": ["secret"],
+    "settings": ["localconfvalue", "remoteconfvalue", "version"],
 }
+_COMMANDS = {command: module for module, commands in _MODULES.items() for command in commands}
 
 
 class _Commands(click.Group):
@@ -21,10 +28,13 @@ class _Commands(click.Group):
         return sorted(_COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in _COMMANDS:
+        name = cmd_name.replace("_", "-")
+        if name not in _COMMANDS:
             return None
-        module, name = _COMMANDS[cmd_name].split(":")
-        return getattr(import_module(f"pystorm.cli.{module}"), name)  # type: ignore[no-any-return]
+        members = vars(import_module(f"pystorm.cli.{_COMMANDS[name]}")).values()
+        return next(
+            each for each in members if isinstance(each, click.Command) and each.name == name
+        )
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

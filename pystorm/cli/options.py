@@ -4,20 +4,36 @@ import functools
 import json
 import logging
 from collections.abc import Callable, Iterable
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
 from pystorm.topology.errors import PystormError
-from pystorm.topology.settings import check_config, home
+from pystorm.topology.settings import check_config, read_config_file
 from pystorm.worker.logs import log_to
+
+if TYPE_CHECKING:
+    from pystorm.cluster.client import Client
 
 
 class Config(dict[str, Any]):
     """The settings in force. Those of `-c`, the `overrides`, also beat a topology's own."""
 
     overrides: dict[str, Any]
+
+    def client(self) -> "Client":
+        from pystorm.cluster.client import Client
+
+        return Client(self, config_file=None)
+
+
+class WithFileArguments(click.Command):
+    """What follows `--` belongs to the topology file, and must not fill the optional NAME."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        cut = args.index("--") if "--" in args else len(args)
+        ctx.meta["file_arguments"] = args[cut + 1 :]
+        return super().parse_args(ctx, args[:cut])
 
 
 def with_config(command: Callable[..., Any]) -> Callable[..., Any]:
@@ -31,7 +47,7 @@ def with_config(command: Callable[..., Any]) -> Callable[..., Any]:
     def wrapper(*args: Any, config_file: str | None, pairs: Iterable[str], **kwargs: Any) -> Any:
         log_to(logging.StreamHandler(), "info")
         overrides = check_config(dict(map(_parse_pair, pairs)), "-c")
-        config = Config(_read_file(config_file) | overrides)
+        config = Config(read_config_file(config_file) | overrides)
         config.overrides = overrides
         return command(*args, config=config, **kwargs)
 
@@ -49,19 +65,3 @@ def _parse_pair(pair: str) -> tuple[str, Any]:
         return key.strip(), json.loads(text)
     except ValueError:
         return key.strip(), text
-
-
-def _read_file(given: str | None) -> dict[str, Any]:
-    usual = [home() / "storm.yaml", Path("~/.storm/storm.yaml").expanduser()]
-    path = Path(given) if given else next((path for path in usual if path.exists()), None)
-    if path is None:
-        return {}
-    from ruamel.yaml import YAML
-    from ruamel.yaml.error import YAMLError
-
-    try:
-        return check_config(YAML(typ="safe").load(path), str(path))
-    except OSError as error:
-        raise PystormError(f"{path} cannot be read: {error.strerror}.") from None
-    except YAMLError as error:
-        raise PystormError(f"{path} is not valid YAML: {error}") from None

@@ -4,15 +4,26 @@ from collections.abc import Iterable
 from typing import Any
 
 from rich import box
+from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
 
+def printable(text: str) -> str:
+    return "".join(c if c.isprintable() or c in "\n\t" else repr(c)[1:-1] for c in text)
+
+
 def plain(value: Any, style: str = "") -> Text:
-    shown = (
-        char if char.isprintable() or char == "\n" else repr(char)[1:-1] for char in str(value)
-    )
-    return Text("".join(shown), style)
+    return Text(printable(str(value)), style)
+
+
+def show(*parts: RenderableType) -> None:
+    """Print with a line between the parts. Into a pipe, nothing is folded."""
+    console = Console()
+    console.width = console.width if console.is_terminal else 2000
+    for index, part in enumerate(parts):
+        console.line(min(index, 1))
+        console.print(part)
 
 
 def make_table(columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> Table:

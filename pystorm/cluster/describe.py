@@ -1,10 +1,12 @@
 """Puts what is known of a topology into the plain dictionaries of `list` and `describe`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-from pystorm.cluster.messages import Observation, TaskStats, add_up
-from pystorm.cluster.records import Assignment, Status, SupervisorRecord, TopologyRecord
+import msgspec
+
+from pystorm.cluster.messages import Observation, Stall, TaskStats, add_up
+from pystorm.cluster.records import Assignment, History, Status, TopologyRecord
 from pystorm.topology.metrics import Histogram
 from pystorm.topology.plan import ComponentPlan
 
@@ -18,7 +20,7 @@ def summarize(
         "name": record.name,
         "id": record.id,
         "status": record.status.value,
-        "health": _health(record, seen),
+        "health": _health(record, assignment, seen)[0],
         "workers": len(assignment.workers) if assignment else 0,
         "tasks": len(record.plan.owners),
         "uptime_secs": int(now - record.submitted_at),
@@ -29,46 +31,84 @@ def describe(
     record: TopologyRecord,
     assignment: Assignment | None,
     seen: Observation,
-    supervisors: Mapping[str, SupervisorRecord],
+    history: History,
     now: float,
 ) -> dict[str, Any]:
-    plan, failure = record.plan, record.failure or seen.failure
+    plan, failure = record.plan, record.failure
+    if record.status is Status.KILLED and seen.failure and seen.failure.version > record.forgiven:
+        failure = failure or seen.failure
     by_component: dict[str, list[TaskStats]] = {id: [] for id in plan.flow_order}
     for stats in seen.stats():
         by_component[plan.owners[stats.task].id].append(stats)
     workers = [
         {
-            "host": supervisors[placement.slot.supervisor].host,
+            "host": placement.host,
             "port": placement.slot.port,
-            "pid": seen.pids.get(index),
+            "supervisor": placement.slot.supervisor,
+            "pid": seen.pids.get(placement.id),
+            "ready": bool((status := seen.running.get(placement.id)) and status.ready),
             "executors": [
                 {"component": plan.owners[first].id, "tasks": list(range(first, last + 1))}
                 for first, last in placement.executors
             ],
         }
-        for index, placement in enumerate(assignment.workers if assignment else ())
+        for placement in (assignment.workers if assignment else ())
     ]
     return summarize(record, assignment, seen, now) | {
         "guarantee": "at-least-once",
+        "cause": _health(record, assignment, seen)[1],
+        "state_url": record.state_url,
+        "running": len(seen.running),
+        "problems": seen.problems,
+        "history": [msgspec.structs.asdict(event) for event in history.events],
         "finite": plan.finite,
         "workers": workers,
         "components": {
             id: _component(plan.components[id], own) for id, own in by_component.items()
         },
-        "deaths": [{"port": d.port, "at": d.at, "cause": d.cause} for d in seen.deaths],
-        "failure": failure and {"message": failure.message, "traceback": failure.traceback},
+        "deaths": [msgspec.structs.asdict(death) for death in seen.deaths],
+        "failure": failure and msgspec.structs.asdict(failure),
     }
 
 
-def _health(record: TopologyRecord, seen: Observation) -> str:
-    stats = seen.stats()
-    if record.status is Status.FAILED:
-        return "halted"
-    if seen.quick_deaths >= _CRASH_LOOP_DEATHS:
-        return "crash-looping"
-    if any(task.failing for task in stats):
-        return "failing"
-    return "backpressured" if any(task.blocked for task in stats) else "ok"
+def _health(
+    record: TopologyRecord, assignment: Assignment | None, seen: Observation
+) -> tuple[str, str]:
+    """One word, and its cause."""
+    stats, owners = seen.stats(), record.plan.owners
+    if record.failure:
+        return "halted", f"{record.failure.traceback}{record.failure.message}"
+    if record.unplaced:
+        return "stalled", record.unplaced
+    if seen.quick_deaths >= _CRASH_LOOP_DEATHS and seen.deaths:
+        return (
+            "crash-looping",
+            f"{seen.quick_deaths} deaths in a row. The last: {seen.deaths[-1].cause}",
+        )
+    if seen.stalls:
+        return "stalled", "\n".join(map(name_stall, seen.stalls))
+    if seen.problems:
+        return "failing", "\n".join(seen.problems)
+    if failing := [task for task in stats if task.failing]:
+        last = [f"{error.traceback}{error.error}" for error in failing[0].errors[-1:]]
+        return "failing", "\n".join([f"{owners[failing[0].task].id!r} fails on everything.", *last])
+    if blocked := {owners[task.task].id for task in stats if task.blocked}:
+        last_blocked = max(blocked, key=record.plan.flow_order.index)
+        slow = sorted({bolt.id for bolt, _ in record.plan.subscribers(last_blocked)})
+        return "backpressured", f"{last_blocked!r} is waiting for {' or '.join(map(repr, slow))}."
+    places = assignment.workers if assignment else ()
+    unheard = [f"{each.host}:{each.slot.port}" for each in places if each.id not in seen.running]
+    return "ok", f"No report has come of the workers at {', '.join(unheard)}." if unheard else ""
+
+
+def name_stall(stall: Stall) -> str:
+    who = (
+        f"Task {stall.task} of {stall.component!r}"
+        if stall.task
+        else f"The worker of {stall.component}"
+    )
+    doing = "has been busy in one call" if stall.busy else "has been stuck"
+    return f"{who} {doing} for {stall.secs:.0f} s:\n{stall.stack}".rstrip()
 
 
 def _component(component: ComponentPlan, stats: Sequence[TaskStats]) -> dict[str, Any]:
@@ -84,6 +124,7 @@ def _component(component: ComponentPlan, stats: Sequence[TaskStats]) -> dict[str
         "type": "spout" if component.is_spout else "bolt",
         "executors": len(component.executors),
         "tasks": component.task_count,
+        "first_task": component.first_task,
         "emitted": total.emitted,
         "transferred": total.transferred,
         "executed": total.executed,

@@ -2,10 +2,11 @@
 
 from collections.abc import Iterable
 from enum import StrEnum
+from typing import Any
 
 from msgspec import Struct, field
 
-from pystorm.cluster.records import Assignment, Failure
+from pystorm.cluster.records import Assignment, Failure, LogLevel, Placement, Status, TopologyRecord
 from pystorm.topology.metrics import Histogram
 from pystorm.topology.plan import Plan
 
@@ -19,21 +20,70 @@ class Phase(StrEnum):
     """The supervisor has the worker's last status."""
 
 
+class Orders(Struct, frozen=True):
+    """What a worker should be doing. They state the whole of it, so the latest are enough."""
+
+    revision: int
+    phase: Phase
+    assignment: Assignment | None
+    log_levels: dict[str, LogLevel] = {}
+
+    @classmethod
+    def of(cls, record: TopologyRecord, assignment: Assignment | None) -> "Orders":
+        phase = {Status.ACTIVE: Phase.ACTIVE, Status.INACTIVE: Phase.INACTIVE}.get(
+            record.status, Phase.DRAIN
+        )
+        return cls(
+            record.revision, phase if assignment else Phase.STOP, assignment, record.log_levels
+        )
+
+
 class Launch(Struct, frozen=True):
     """All that a worker needs to start, besides the code."""
 
     name: str
     plan: Plan
-    assignment: Assignment
-    index: int
-    addresses: tuple[str, ...]
-    """Where each worker of the assignment listens."""
-    control: str
+    place: Placement
+    orders: Orders
+    sockets: str
+    """The folder in which this host's supervisor and workers listen for each other."""
     generation: int
     """Greater than that of any earlier worker in this place."""
     resumed: bool
     """An earlier worker ran these tasks, and their memory is gone."""
-    phase: Phase
+    site: "Site | None" = None
+
+    @property
+    def topology_id(self) -> str:
+        return self.orders.assignment.topology_id if self.orders.assignment else ""
+
+    @property
+    def identity(self) -> bytes:
+        return f"{self.place.slot.port}:{self.generation}".encode()
+
+
+class Site(Struct, frozen=True):
+    """What a worker on a cluster must know of its host."""
+
+    secret_file: str
+    bind_address: str
+    log_file: str
+    stack_file: str
+    config: dict[str, Any]
+    """The supervisor's settings that concern workers."""
+
+
+class Stall(Struct, frozen=True):
+    """A call that has not returned."""
+
+    component: str
+    task: int
+    secs: float
+    stack: str
+    busy: bool
+    """It is using the CPU, and so is left alone."""
+    hopeless: bool
+    """It has been idle for long enough to be replaced."""
 
 
 class ErrorReport(Struct):
@@ -71,39 +121,79 @@ class TaskStats(Struct):
 
 class WorkerStatus(Struct):
     pid: int
-    phase: Phase
+    revision: int
+    version: int
+    """Of the orders, and of the assignment, that it follows."""
     ready: bool
     done: bool
     """Every task has seen the end of its input, and has nothing left."""
     stopped: bool
     failure: Failure | None
     tasks: list[TaskStats]
+    stalls: list[Stall] = []
+    replace_after_secs: float = 60
 
 
 class Death(Struct, frozen=True):
     port: int
     at: float
     cause: str
+    host: str = ""
+    stack: str = ""
+
+
+class LogPiece(Struct, frozen=True):
+    topology_id: str
+    port: int
+    text: str
+    position: tuple[int, int]
+    """The file's inode, and the offset to go on from."""
+
+    @property
+    def run(self) -> tuple[int, ...]:
+        """Greater for a later submission under the same name."""
+        return tuple(map(int, self.topology_id.split("-")[:-3:-1]))
 
 
 class Observation(Struct):
     """What supervisors see of one topology."""
 
     running: dict[int, WorkerStatus | None] = {}
-    """By index in the assignment; None until the worker has spoken."""
+    """By the id of each worker's place; None until the worker has spoken."""
     pids: dict[int, int] = {}
-    version: int = 0
-    """Of the assignment that those workers follow."""
     ended: list[TaskStats] = []
     """The totals of workers that no longer run, one for each task."""
     deaths: list[Death] = []
     quick_deaths: int = 0
     """The most times in a row that one of its workers has died soon after starting."""
     failure: Failure | None = None
+    stalls: list[Stall] = []
+    problems: list[str] = []
+    """Why workers cannot be started for now."""
+
+    @classmethod
+    def merged(cls, parts: Iterable["Observation"]) -> "Observation":
+        whole = cls()
+        for part in parts:
+            whole.running |= part.running
+            whole.pids |= part.pids
+            whole.ended += part.ended
+            whole.deaths += part.deaths
+            whole.stalls += part.stalls
+            whole.problems += part.problems
+            whole.quick_deaths = max(whole.quick_deaths, part.quick_deaths)
+            whole.failure = latest(whole.failure, part.failure)
+        whole.deaths.sort(key=lambda death: death.at)
+        return whole
 
     def stats(self) -> list[TaskStats]:
         live = (task for status in self.running.values() if status for task in status.tasks)
         return [*self.ended, *live]
+
+
+def latest(first: Failure | None, second: Failure | None) -> Failure | None:
+    """The first failure under the latest assignment."""
+    return max(filter(None, (first, second)), key=lambda each: each.version, default=None)
 
 
 def add_up(task: int, parts: Iterable[TaskStats]) -> TaskStats:
@@ -117,9 +207,9 @@ def add_up(task: int, parts: Iterable[TaskStats]) -> TaskStats:
             total.counters[name] = total.counters.get(name, 0) + value
         for report in part.errors:
             count = report.count + (errors[report.key].count if report.key in errors else 0)
-            latest = max(report, errors.get(report.key, report), key=lambda each: each.last_at)
+            last = max(report, errors.get(report.key, report), key=lambda each: each.last_at)
             errors[report.key] = ErrorReport(
-                latest.component, latest.error, latest.traceback, latest.key, latest.last_at, count
+                last.component, last.error, last.traceback, last.key, last.last_at, count
             )
     total.errors = sorted(errors.values(), key=lambda each: each.last_at)[-MAX_ERRORS:]
     total.latency = Histogram.merged(part.latency for part in parts)

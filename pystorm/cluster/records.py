@@ -1,15 +1,13 @@
 """The records in the store: what should run, and where."""
 
+import sys
 from enum import StrEnum
-from typing import Generic, TypeVar
 
-import msgspec
 from msgspec import Struct
 
-from pystorm.cluster.store import Change, Store
 from pystorm.topology.plan import Plan
 
-T = TypeVar("T")
+PYTHON = f"{sys.version_info.major}.{sys.version_info.minor}"
 
 Executor = tuple[int, int]
 """Its first and last task."""
@@ -29,6 +27,14 @@ class Failure(Struct, frozen=True):
 
     message: str
     traceback: str = ""
+    version: int = 0
+    """Of the assignment that the failing worker followed."""
+    at_start: bool = False
+
+
+class LogLevel(Struct, frozen=True):
+    level: str
+    until: float | None = None
 
 
 class Rebalance(Struct, frozen=True):
@@ -45,10 +51,22 @@ class TopologyRecord(Struct, frozen=True):
     workers: int
     timeout_secs: float
     submitted_at: float
+    code: str = ""
+    """The hash of its bundle."""
+    python: str = ""
+    """The version, such as 3.12, that the bundle was made with and needs."""
+    state_url: str | None = None
+    """Its own `storm.state.url`, which beats the supervisors'."""
+    revision: int = 0
     drain_until: float | None = None
     rebalance: Rebalance | None = None
     failure: Failure | None = None
     assignments_made: int = 0
+    forgiven: int = 0
+    """Failures under assignments up to this version are past: the topology was resumed."""
+    unplaced: str | None = None
+    """Why it has no assignment, if it should have one."""
+    log_levels: dict[str, LogLevel] = {}
 
 
 class Slot(Struct, frozen=True, order=True):
@@ -57,8 +75,14 @@ class Slot(Struct, frozen=True, order=True):
 
 
 class Placement(Struct, frozen=True):
+    """One worker's place. With other executors or another slot, it is another place."""
+
+    id: int
     slot: Slot
+    host: str
     executors: tuple[Executor, ...]
+    resumed: bool = False
+    """Its tasks have run before, in other places."""
 
 
 class Assignment(Struct, frozen=True):
@@ -71,44 +95,25 @@ class SupervisorRecord(Struct, frozen=True):
     id: str
     host: str
     ports: tuple[int, ...]
+    address: str = ""
+    python: str = ""
+    memory_mb: float | None = None
+    cpu_percent: float | None = None
+    """None is no limit."""
 
 
-class Table(Generic[T]):
-    """The records of one kind, by name. A change succeeds only on the version last read."""
-
-    def __init__(self, store: Store, path: str, kind: type[T]) -> None:
-        self._store = store
-        self._path = path
-        self._decode = msgspec.json.Decoder(kind).decode
-        self._seen: dict[str, tuple[bytes, int, T]] = {}
-
-    def get(self, name: str) -> T | None:
-        node = self._store.get(f"{self._path}/{name}")
-        if node is None:
-            self._seen.pop(name, None)
-            return None
-        seen = self._seen.get(name)
-        record = seen[2] if seen and seen[0] == node.data else self._decode(node.data)
-        self._seen[name] = node.data, node.version, record
-        return record
-
-    def all(self) -> dict[str, T]:
-        names = self._store.children(self._path)
-        self._seen = {name: self._seen[name] for name in names if name in self._seen}
-        return {name: record for name in names if (record := self.get(name)) is not None}
-
-    def put(self, name: str, record: T | None) -> Change:
-        """The change that writes the record, or deletes it if it is None."""
-        seen = self._seen.get(name)
-        data = None if record is None else msgspec.json.encode(record)
-        return Change(f"{self._path}/{name}", data, seen[1] if seen else None)
+class NimbusRecord(Struct, frozen=True):
+    id: str
+    address: str
 
 
-class Records:
-    """One reader's view of the store. Topologies and their assignments go by topology name."""
+class Event(Struct, frozen=True):
+    at: float
+    what: str
+    detail: str = ""
 
-    def __init__(self, store: Store) -> None:
-        self.commit = store.commit
-        self.topologies = Table(store, "/topologies", TopologyRecord)
-        self.assignments = Table(store, "/assignments", Assignment)
-        self.supervisors = Table(store, "/supervisors", SupervisorRecord)
+
+class History(Struct, frozen=True):
+    """What has happened under one topology name. It outlasts the topology."""
+
+    events: tuple[Event, ...] = ()

@@ -3,11 +3,25 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 from typing import NamedTuple
+
+import msgspec
+
+from pystorm.storage.folder import Folder
+from pystorm.topology.errors import PystormError
+
+MAX_TRANSACTION_BYTES = 900_000
+"""ZooKeeper refuses requests of about 1 MB, and does it by dropping the connection."""
 
 
 class Conflict(Exception):
     """A record was not at the version that a transaction expected. Nothing was changed."""
+
+
+class Unavailable(PystormError):
+    """The store, or a daemon, cannot be reached. A change may or may not have been made."""
 
 
 class Node(NamedTuple):
@@ -21,54 +35,107 @@ class Change(NamedTuple):
     """None deletes the record."""
     version: int | None
     """The version that the record must have; None if it must not exist."""
+    ephemeral: bool = False
+    """A new record lasts only as long as the session that made it."""
+
+
+class Check(NamedTuple):
+    path: str
+    version: int
 
 
 class Store(ABC):
+    """One session. Paths are `/table/name`."""
+
     @abstractmethod
     def get(self, path: str) -> Node | None: ...
 
     @abstractmethod
     def children(self, path: str) -> list[str]: ...
 
-    @abstractmethod
-    def commit(self, *changes: Change) -> None:
+    def commit(self, *steps: Change | Check) -> None:
         """Make all the changes, or raise `Conflict` and make none."""
+        size = sum(len(s.path) + len(s.data or b"") + 100 for s in steps if isinstance(s, Change))
+        if size > MAX_TRANSACTION_BYTES:
+            raise PystormError(
+                f"The topology's records take {size:,} bytes, and ZooKeeper's limit is "
+                f"{MAX_TRANSACTION_BYTES:,}. Use fewer components, executors or workers."
+            )
+        self._commit(*steps)
+
+    @abstractmethod
+    def _commit(self, *steps: Change | Check) -> None: ...
 
     @abstractmethod
     def watch(self, wake: Callable[[], None]) -> None:
-        """Call `wake` when anything may have changed. Readers must also look on a timer."""
+        """Call `wake` when what was read may have changed. Readers must also look on a timer."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+
+class _Tree:
+    def __init__(self, file: Path | None) -> None:
+        self.file = file
+        self.nodes: dict[str, Node] = {}
+        self.owners: dict[str, Store] = {}
+        self.lock = threading.Lock()
+        self.watchers: list[Callable[[], None]] = []
+        if file:
+            with suppress(FileNotFoundError):
+                self.nodes = msgspec.msgpack.decode(file.read_bytes(), type=dict[str, Node])
 
 
 class EmbeddedStore(Store):
-    """A store in this process's memory."""
+    """A store in this process's memory and, if given a file, on disk."""
 
-    def __init__(self) -> None:
-        self._nodes: dict[str, Node] = {}
-        self._lock = threading.Lock()
-        self._watchers: list[Callable[[], None]] = []
+    def __init__(self, file: Path | None = None) -> None:
+        self._tree = _Tree(file)
+
+    def another_session(self) -> "EmbeddedStore":
+        other = EmbeddedStore()
+        other._tree = self._tree
+        return other
 
     def get(self, path: str) -> Node | None:
-        with self._lock:
-            return self._nodes.get(path)
+        with self._tree.lock:
+            return self._tree.nodes.get(path)
 
     def children(self, path: str) -> list[str]:
-        with self._lock:
-            parts = [known.rpartition("/") for known in self._nodes]
+        with self._tree.lock:
+            parts = [known.rpartition("/") for known in self._tree.nodes]
         return sorted(name for parent, _, name in parts if parent == path)
 
-    def commit(self, *changes: Change) -> None:
-        with self._lock:
-            for path, _, version in changes:
-                node = self._nodes.get(path)
-                if version != (node and node.version):
-                    raise Conflict(path)
-            for path, data, version in changes:
-                if data is None:
-                    self._nodes.pop(path, None)
+    def _commit(self, *steps: Change | Check) -> None:
+        tree = self._tree
+        with tree.lock:
+            nodes, owners = dict(tree.nodes), dict(tree.owners)
+            for step in steps:
+                node = nodes.get(step.path)
+                if step.version != (node.version if node else None):
+                    raise Conflict(step.path)
+                if isinstance(step, Check):
+                    continue
+                if step.data is None:
+                    nodes.pop(step.path, None)
+                    owners.pop(step.path, None)
                 else:
-                    self._nodes[path] = Node(data, 0 if version is None else version + 1)
-        for wake in self._watchers:
+                    nodes[step.path] = Node(step.data, node.version + 1 if node else 0)
+                    if step.ephemeral and not node:
+                        owners[step.path] = self
+            if tree.file:
+                lasting = {path: node for path, node in nodes.items() if path not in owners}
+                Folder(tree.file.parent).write(tree.file.name, msgspec.msgpack.encode(lasting))
+            tree.nodes, tree.owners = nodes, owners
+        for wake in tree.watchers:
             wake()
 
     def watch(self, wake: Callable[[], None]) -> None:
-        self._watchers.append(wake)
+        self._tree.watchers.append(wake)
+
+    def close(self) -> None:
+        tree = self._tree
+        with tree.lock:
+            own = [path for path, owner in tree.owners.items() if owner is self]
+            changes = [Change(path, None, tree.nodes[path].version) for path in own]
+        self._commit(*changes)

@@ -93,7 +93,9 @@ Mail = Frame | Credit | Report
 class Envelope(Struct, array_like=True):
     """One ZeroMQ message. With no mail it is a heartbeat."""
 
-    worker: int
+    sender: int
+    receiver: int
+    """Ids of places in an assignment. A port may have passed to another topology's worker."""
     generation: int
     number: int
     ready: bool
@@ -101,6 +103,8 @@ class Envelope(Struct, array_like=True):
     loss: bool
     """The sender has noticed that messages were lost."""
     mail: list[Mail]
+    orders: bytes | None = None
+    """From Nimbus, for a worker that has lost its supervisor."""
 
 
 encode_envelope = msgspec.msgpack.Encoder().encode

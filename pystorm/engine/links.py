@@ -21,9 +21,9 @@ class LinkWatch:
         self._last: dict[int, tuple[int, int]] = {}
 
     def check(self, envelope: Envelope) -> Arrival:
-        generation, number = self._last.get(envelope.worker, (envelope.generation, 0))
+        generation, number = self._last.get(envelope.sender, (envelope.generation, 0))
         if envelope.generation < generation:
             return Arrival.STALE
-        self._last[envelope.worker] = envelope.generation, envelope.number
+        self._last[envelope.sender] = envelope.generation, envelope.number
         in_order = envelope.generation == generation and envelope.number == number + 1
         return Arrival.IN_ORDER if in_order else Arrival.AFTER_LOSS

@@ -3,6 +3,7 @@
 import atexit
 import builtins
 import shutil
+import sys
 import tempfile
 import threading
 import time
@@ -11,15 +12,14 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
-from pystorm.cluster.describe import describe, summarize
 from pystorm.cluster.messages import Launch
 from pystorm.cluster.records import Status, SupervisorRecord, TopologyRecord
 from pystorm.cluster.store import EmbeddedStore
 from pystorm.local.journal import Journal
 from pystorm.local.threads import WorkerThread
 from pystorm.state.dead_letters import DeadLetters
-from pystorm.topology.builder import Topology
-from pystorm.topology.errors import InvalidTopology, PystormError, TopologyFailed
+from pystorm.topology.builder import Topology, check_topology
+from pystorm.topology.errors import InvalidTopology, NotAlive, PystormError, TopologyFailed
 from pystorm.topology.settings import check_config, read_settings
 from pystorm.worker.host import Observer
 from pystorm_nimbus import lifecycle
@@ -69,8 +69,10 @@ class LocalCluster:
         me = SupervisorRecord(
             "local", "127.0.0.1", tuple(range(_FIRST_PORT, _FIRST_PORT + MAX_WORKERS))
         )
-        self._supervisor = Supervisor(store, me, self._folder, self._launch)
+        self._supervisor = Supervisor(me, self._folder, self._launch)
         self._master = Master(store, self._supervisor.observe)
+        store.commit(self._master.tables.supervisors.put(me.id, me))
+        store.watch(self._supervisor.wakeup.set)
         self._runs: dict[str, _Run] = {}
         self._changed = threading.Condition()
         self._closed = False
@@ -87,25 +89,24 @@ class LocalCluster:
 
     def submit(self, name: str, topology: Topology, config: Mapping[str, Any] | None = None) -> str:
         """Start the topology, and return its id without waiting for it to initialize."""
-        if not isinstance(topology, Topology):
-            raise InvalidTopology(
-                f"A {type(topology).__name__} is not a topology. Use builder.create_topology()."
-            )
         above = check_config(config, "the submitted configuration") | {"topology.name": name}
-        topology = topology.with_config(self._config, above)
+        topology = check_topology(topology).with_config(self._config, above)
         settings, plan = read_settings(topology.config), topology.plan()
         if (settings.workers or 1) > MAX_WORKERS:
             raise InvalidTopology(f"topology.workers is limited to {MAX_WORKERS} on one machine.")
         state_folder, code = settings.state_folder, None
         if self._processes:
-            from pystorm.worker import bundle
+            from pystorm.cluster import pickling
 
-            code = bundle.dump(topology)
+            code = pickling.dump(topology, sys.path)
         with self._changed:
             if self._closed:
                 raise PystormError("This LocalCluster has been shut down. Make a new one.")
             workers, now = settings.workers or 1, time.time()
-            record = self._master.submit(name, plan, workers, settings.timeout_secs, now)
+            draft = TopologyRecord(
+                name, "", Status.ACTIVE, plan, workers, settings.timeout_secs, now
+            )
+            record = self._master.submit(draft)
             code_file = None
             if code is not None:
                 code_file = self._folder / f"{record.id}.code"
@@ -113,7 +114,6 @@ class LocalCluster:
             dead_letters = DeadLetters(state_folder, name)
             journal = None if self._observer else Journal(dead_letters)
             run = self._runs[name] = _Run(record, topology, code_file, dead_letters, journal)
-            self._master.reconcile(now)
             self._until(lambda: self._has_begun(run))
         return record.id
 
@@ -127,11 +127,7 @@ class LocalCluster:
 
     def list(self) -> builtins.list[dict[str, Any]]:
         with self._changed:
-            records, observe = self._master.records, self._supervisor.observe
-            return [
-                summarize(record, records.assignments.get(name), observe(record.id), time.time())
-                for name, record in records.topologies.all().items()
-            ]
+            return self._master.summaries(time.time())
 
     def describe(self, name: str) -> dict[str, Any]:
         with self._changed:
@@ -140,18 +136,18 @@ class LocalCluster:
 
     def kill(self, name: str, wait_secs: float | None = None, block: bool = True) -> None:
         """Drain for at most `wait_secs`, by default the message timeout, and then stop."""
-        self._update(name, lambda record: lifecycle.kill(record, wait_secs, time.time()))
+        self._update(name, "killed", lambda record: lifecycle.kill(record, wait_secs, time.time()))
         if block:
             with self._changed:
                 run = self._runs[name]
                 self._until(lambda: run.outcome is not None and not self._is_listed(run))
 
     def activate(self, name: str) -> None:
-        self._update(name, lambda record: lifecycle.set_active(record, True))
+        self._update(name, "activated", lambda record: lifecycle.set_active(record, True))
 
     def deactivate(self, name: str) -> None:
         """Pause the spouts. Bolts go on, and spouts still get acks."""
-        self._update(name, lambda record: lifecycle.set_active(record, False))
+        self._update(name, "deactivated", lambda record: lifecycle.set_active(record, False))
 
     def rebalance(
         self,
@@ -163,6 +159,7 @@ class LocalCluster:
         """Drain, and start every task afresh on other numbers of workers and executors."""
         self._update(
             name,
+            "rebalanced",
             lambda old: lifecycle.rebalance(old, workers, executors or {}, wait_secs, time.time()),
         )
 
@@ -173,17 +170,22 @@ class LocalCluster:
             if self._closed:
                 return
             try:
-                for name in self._master.records.topologies.all():
-                    self._master.update(name, lambda record: lifecycle.kill(record, 0, time.time()))
+                for name in self._master.tables.topologies.all():
+                    self._update(name, "killed", lambda old: lifecycle.kill(old, 0, time.time()))
                 self._until(lambda: all(run.outcome for run in self._runs.values()))
             finally:
                 self._closed = True
                 self._supervisor.wakeup.set()
         self._thread.join()
 
-    def _update(self, name: str, change: Callable[[TopologyRecord], TopologyRecord]) -> None:
+    def _update(
+        self, name: str, what: str, change: Callable[[TopologyRecord], TopologyRecord]
+    ) -> None:
         with self._changed:
-            self._master.update(name, change)
+            record = self._master.find(name)
+            if record.status in lifecycle.ENDED and what == "activated":
+                raise NotAlive(f"Topology {name!r} has ended. Submit it again.")
+            self._master.update(name, change, what, time.time())
 
     def _outcome(self, name: str, timeout: float | None) -> dict[str, Any]:
         with self._changed:
@@ -201,24 +203,22 @@ class LocalCluster:
             raise TopologyFailed(f"The local cluster has stopped: {self._crash}") from self._crash
 
     def _has_begun(self, run: _Run) -> bool:
-        unplaced = self._master.records.assignments.get(run.record.name) is None
+        unplaced = self._master.tables.assignments.get(run.record.name) is None
         return bool(run.outcome or unplaced or self._supervisor.observe(run.record.id).running)
 
     def _is_listed(self, run: _Run) -> bool:
-        listed = self._master.records.topologies.get(run.record.name)
+        listed = self._master.tables.topologies.get(run.record.name)
         return listed is not None and listed.id == run.record.id
 
     def _describe(self, run: _Run, record: TopologyRecord) -> dict[str, Any]:
-        records, seen = self._master.records, self._supervisor.observe(record.id)
-        assignment = records.assignments.get(record.name)
         letters = {"count": run.dead_letters.count(), "path": str(run.dead_letters.path)}
-        described = describe(record, assignment, seen, records.supervisors.all(), time.time())
-        return described | {"dead_letters": letters}
+        return self._master.describe(record, time.time()) | {"dead_letters": letters}
 
     def _launch(self, launch: Launch, on_exit: Callable[[], None]) -> Handle:
         run = self._runs[launch.name]
         if run.code_file:
-            return WorkerProcess(launch, run.code_file, on_exit, self._output)
+            launch_file = self._folder / f"{launch.place.slot.port}.json"
+            return WorkerProcess(launch, launch_file, run.code_file, on_exit, output=self._output)
         return WorkerThread(launch, run.topology, on_exit, self._observer)
 
     def _control(self) -> None:
@@ -226,7 +226,7 @@ class LocalCluster:
             while not self._closed:
                 self._supervisor.wait(_PASS_SECS)
                 with self._changed:
-                    self._supervisor.reconcile(time.monotonic())
+                    self._supervisor.reconcile(self._master.tables.assigned(), time.monotonic())
                     self._master.reconcile(time.time())
                     for run in self._runs.values():
                         if run.outcome is None:
@@ -242,7 +242,7 @@ class LocalCluster:
             shutil.rmtree(self._folder, ignore_errors=True)
 
     def _follow(self, run: _Run) -> None:
-        listed = self._master.records.topologies.get(run.record.name)
+        listed = self._master.tables.topologies.get(run.record.name)
         record = run.record = listed or run.record
         seen, now = self._supervisor.observe(record.id), time.monotonic()
         over = listed is None or record.status in (Status.FINISHED, Status.FAILED)

@@ -7,10 +7,9 @@ letter in it has been processed or kept again.
 
 import os
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import msgspec
 from msgspec import Struct
@@ -47,7 +46,7 @@ class _Version(Struct):
     format: int
 
 
-class _File(_Version):
+class _Content(_Version):
     letters: list[DeadLetter]
 
 
@@ -72,7 +71,9 @@ class FileName(NamedTuple):
     def parse(cls, name: str) -> "FileName | None":
         try:
             stamp, letters, component, index, count, _ = name.split(".")
-            return cls(stamp, int(letters), component, int(index), int(count))
+            return (
+                None if "/" in name else cls(stamp, int(letters), component, int(index), int(count))
+            )
         except ValueError:
             return None
 
@@ -81,6 +82,24 @@ class FileName(NamedTuple):
 
     def __str__(self) -> str:
         return ".".join(map(str, (*self, "letters")))
+
+
+class File(NamedTuple):
+    name: FileName
+    queued: bool
+    """It is waiting to be replayed."""
+
+
+class Shelf(Protocol):
+    """One host's dead letters of one topology."""
+
+    def files(self) -> list[File]: ...
+
+    def load(self, file: File) -> bytes | None: ...
+
+    def save(self, file: File, data: bytes) -> None: ...
+
+    def remove(self, file: File) -> None: ...
 
 
 class DeadLetters:
@@ -101,50 +120,45 @@ class DeadLetters:
             if some := [letter for letter in letters if (letter.stream is not None) == replayable]:
                 stamp = f"{time.time_ns():020}-{os.urandom(4).hex()}"
                 name = FileName(stamp, len(some), _hash(owner.component), *owner[1:])
-                folder = self._replay if replay else self._kept
-                try:
-                    folder.write(str(name), msgspec.msgpack.encode(_File(FORMAT, some)))
-                except OSError as error:
-                    raise self._unwritable(error) from None
+                self.save(File(name, replay), msgspec.msgpack.encode(_Content(FORMAT, some)))
+
+    def files(self) -> list[File]:
+        return [
+            File(name, queued) for queued in (False, True) for name in _names(self._folder(queued))
+        ]
+
+    def load(self, file: File) -> bytes | None:
+        try:
+            return self._folder(file.queued).read(str(file.name))
+        except FileNotFoundError:
+            return None
+
+    def save(self, file: File, data: bytes) -> None:
+        try:
+            self._folder(file.queued).write(str(file.name), data)
+        except OSError as error:
+            raise self._unwritable(error) from None
+
+    def remove(self, file: File) -> None:
+        self._folder(file.queued).delete(str(file.name))
 
     def count(self) -> int:
-        return sum(name.letters for name in _names(self._kept) + _names(self._replay))
-
-    def read_all(self) -> Iterator[tuple[DeadLetter, bool]]:
-        """Each letter, and whether it is waiting to be replayed."""
-        for folder in (self._kept, self._replay):
-            for name in _names(folder):
-                for letter in _read(folder, name):
-                    yield letter, folder is self._replay
-
-    def request_replay(self) -> int:
-        moved = 0
-        for name in _names(self._kept):
-            if any(letter.stream is not None for letter in _read(self._kept, name)):
-                with suppress(FileNotFoundError):
-                    self._kept.move_to(self._replay, str(name))
-                    moved += name.letters
-        return moved
-
-    def purge(self) -> int:
-        purged = 0
-        for folder in (self._kept, self._replay):
-            for name in _names(folder):
-                folder.delete(str(name))
-                purged += name.letters
-        return purged
+        return sum(file.name.letters for file in self.files())
 
     def awaiting_replay(self) -> list[FileName]:
         return _names(self._replay)
 
     def read_replay(self, name: FileName) -> list[DeadLetter]:
-        return _read(self._replay, name)
+        return read_letters(self, File(name, queued=True))
 
     def replayed(self, name: FileName) -> None:
         self._replay.delete(str(name))
 
     def return_unread(self, name: FileName) -> None:
         self._replay.move_to(self._kept, str(name))
+
+    def _folder(self, queued: bool) -> Folder:
+        return self._replay if queued else self._kept
 
     def _unwritable(self, error: OSError) -> PystormError:
         return PystormError(
@@ -161,14 +175,17 @@ def _names(folder: Folder) -> list[FileName]:
     return list(filter(None, map(FileName.parse, folder.names())))
 
 
-def _read(folder: Folder, name: FileName) -> list[DeadLetter]:
-    path = folder.path / str(name)
-    try:
-        data = folder.read(str(name))
-        if (version := msgspec.msgpack.decode(data, type=_Version).format) != FORMAT:
-            raise PystormError(f"{path} has format {version}, which needs a later pystorm.")
-        return msgspec.msgpack.decode(data, type=_File).letters
-    except FileNotFoundError:
+def read_letters(shelf: Shelf, file: File) -> list[DeadLetter]:
+    data = shelf.load(file)
+    if data is None:
         return []
+    try:
+        if (version := msgspec.msgpack.decode(data, type=_Version).format) != FORMAT:
+            raise PystormError(
+                f"The file {file.name} has format {version}, which needs a later pystorm."
+            )
+        return msgspec.msgpack.decode(data, type=_Content).letters
     except msgspec.DecodeError as error:
-        raise PystormError(f"{path} is damaged ({error}). Move it away to go on.") from None
+        raise PystormError(
+            f"The file {file.name} is damaged ({error}). Move it away to go on."
+        ) from None

@@ -26,7 +26,7 @@ class Folder:
 
     def write(self, name: str, data: bytes) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        draft = self.path / f".{name}"
+        draft = self.path / f".{os.urandom(8).hex()}"
         with open(draft, "wb") as file:
             file.write(data)
             file.flush()

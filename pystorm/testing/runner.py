@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from pystorm.local.cluster import LocalCluster
+from pystorm.state.collection import Collection
 from pystorm.state.dead_letters import DeadLetter, DeadLetters
 from pystorm.topology.builder import Topology
 from pystorm.topology.components import DEFAULT_STREAM, Spout
@@ -98,7 +99,9 @@ def run(
                 described = cluster.wait(_NAME, timeout)
             except TopologyFailed as error:
                 failure, described = error, cluster.describe(_NAME)
-        result.dead_letters = [letter for letter, _ in DeadLetters(Path(state), _NAME).read_all()]
+        result.dead_letters = [
+            letter for letter, _ in Collection([DeadLetters(Path(state), _NAME)]).read_all()
+        ]
     if raise_errors and result.errors:
         raise result.errors[0]
     if failure and (raise_errors or not result.errors):

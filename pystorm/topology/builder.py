@@ -1,6 +1,6 @@
 """Assembles components into a topology."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
@@ -9,6 +9,7 @@ from pystorm.topology.components import DEFAULT_STREAM, Bolt, Component, Spout, 
 from pystorm.topology.errors import InvalidTopology
 from pystorm.topology.groupings import GroupingKind
 from pystorm.topology.plan import ComponentPlan, Edge, Plan
+from pystorm.topology.secret import Secret
 from pystorm.topology.settings import check_config, read_settings
 
 
@@ -36,10 +37,17 @@ class Topology:
         """The same topology, with settings that its own override and settings that override it."""
         return Topology(self.declarations, {**below, **self.config, **above})
 
+    def secrets(self, components: Iterable[str]) -> list[Secret]:
+        """Those in the topology's settings, and in these components' settings and attributes."""
+        values = list(self.config.values())
+        for declared in map(self.declarations.__getitem__, components):
+            values += [*declared.config.values(), *vars(declared.template).values()]
+        return [value for value in values if isinstance(value, Secret)]
+
     def plan(self) -> Plan:
         components, next_task = {}, 1
         for id, declared in sorted(self.declarations.items()):
-            settings = read_settings(self.config | declared.config)
+            settings = read_settings(self.config | declared.config, reveal=False)
             tasks = declared.tasks or settings.tasks or declared.parallelism
             tasks = min(tasks, settings.max_tasks or tasks)
             template = declared.template
@@ -53,12 +61,22 @@ class Topology:
                 inputs=tuple(declared.inputs),
                 colocate_with=declared.colocate_with,
                 awaits_end=isinstance(template, Bolt) and defines(template, "end_of_input"),
+                memory_mb=settings.memory_mb + settings.more_memory_mb,
+                cpu_percent=settings.cpu_percent,
             )
             next_task += tasks
         templates = (declared.template for declared in self.declarations.values())
         plan = Plan(components, all(is_finite(t) for t in templates if isinstance(t, Spout)))
         validation.check_plan(plan)
         return plan
+
+
+def check_topology(topology: object) -> Topology:
+    if not isinstance(topology, Topology):
+        raise InvalidTopology(
+            f"A {type(topology).__name__} is not a topology. Use builder.create_topology()."
+        )
+    return topology
 
 
 class BoltInputs:

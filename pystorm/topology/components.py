@@ -54,6 +54,9 @@ class Component:
     def cleanup(self) -> Any:
         """Called once per task when it stops in an orderly way."""
 
+    def check_for_cluster(self) -> None:
+        """Called on the template before it is sent to a cluster. Raise to refuse that."""
+
     def now(self) -> float:
         return time.time()
 

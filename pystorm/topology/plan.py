@@ -37,6 +37,9 @@ class ComponentPlan(Struct, frozen=True):
     colocate_with: str | None = None
     awaits_end: bool = False
     """The bolt defines `end_of_input`, so its memory is part of the result."""
+    memory_mb: float = 0
+    cpu_percent: float = 0
+    """These two are what each executor is declared to need."""
 
     @property
     def tasks(self) -> range:

@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct, field
 
-from pystorm.topology.errors import InvalidTopology, nearest
+from pystorm.topology.errors import InvalidTopology, PystormError, nearest
 from pystorm.topology.secret import Secret
 
 Count = Annotated[int, Meta(ge=1, description="a whole number from 1 up")]
@@ -18,6 +18,10 @@ Secs = Annotated[float, Meta(gt=0, description="a number of seconds above 0")]
 Flag = Annotated[bool, Meta(description="true or false")]
 Text = Annotated[str, Meta(description="text")]
 Whole = Annotated[int, Meta(ge=0, description="a whole number from 0 up")]
+Amount = Annotated[float, Meta(ge=0, description="a number from 0 up")]
+Port = Annotated[int, Meta(ge=1, le=65535, description="a port number")]
+Ports = Annotated[tuple[Port, ...], Meta(description="a list of port numbers")]
+Hosts = Annotated[tuple[str, ...], Meta(min_length=1, description="a list of host names")]
 Level = Annotated[
     Literal["debug", "info", "warning", "error", "critical"],
     Meta(description="debug, info, warning, error or critical"),
@@ -43,6 +47,44 @@ class Settings(Struct, frozen=True):
     name: Text | None = field(default=None, name="topology.name")
     state_url: Text | None = field(default=None, name="storm.state.url")
     log_level: Level = field(default="info", name="pystorm.log.level")
+    memory_mb: Amount = field(default=0, name="topology.component.resources.onheap.memory.mb")
+    more_memory_mb: Amount = field(default=0, name="topology.component.resources.offheap.memory.mb")
+    cpu_percent: Amount = field(default=0, name="topology.component.cpu.pcore.percent")
+    own_stall_secs: Secs | None = field(default=None, name="topology.worker.timeout.secs")
+    replicas: Count = field(default=1, name="topology.min.replication.count")
+
+    zookeeper_servers: Hosts = field(default=("localhost",), name="storm.zookeeper.servers")
+    zookeeper_port: Port = field(default=2181, name="storm.zookeeper.port")
+    zookeeper_root: Text = field(default="/storm", name="storm.zookeeper.root")
+    session_ms: Count = field(default=20_000, name="storm.zookeeper.session.timeout")
+    local_dir: Text | None = field(default=None, name="storm.local.dir")
+    log_dir: Text | None = field(default=None, name="storm.log.dir")
+    hostname: Text | None = field(default=None, name="storm.local.hostname")
+    bind_address: Text | None = field(default=None, name="pystorm.bind.address")
+    seeds: Hosts = field(default=("localhost",), name="nimbus.seeds")
+    nimbus_port: Port = field(default=6627, name="nimbus.thrift.port")
+    supervisor_port: Port | None = field(default=None, name="supervisor.thrift.port")
+    slot_ports: Ports = field(default=(6700, 6701, 6702, 6703), name="supervisor.slots.ports")
+    stall_secs: Secs | None = field(default=None, name="supervisor.worker.timeout.secs")
+    capacity_mb: Amount | None = field(default=None, name="supervisor.memory.capacity.mb")
+    capacity_cpu: Amount | None = field(default=None, name="supervisor.cpu.capacity")
+    log_max_bytes: Count = field(default=100 << 20, name="pystorm.log.max_bytes")
+    log_backups: Count = field(default=9, name="pystorm.log.backup_count")
+    log_keep_mins: Amount = field(default=10_080, name="logviewer.cleanup.age.mins")
+    code_keep_ms: Amount = field(default=600_000, name="supervisor.localizer.cleanup.interval.ms")
+
+    @property
+    def replace_after_secs(self) -> float:
+        """How long one call may go on, using no CPU, before its worker is replaced."""
+        return self.own_stall_secs or self.stall_secs or max(60, 2 * self.timeout_secs)
+
+    @property
+    def local_folder(self) -> Path:
+        return home() / Path(self.local_dir or "storm-local").expanduser()
+
+    @property
+    def log_folder(self) -> Path:
+        return home() / Path(self.log_dir or "logs").expanduser()
 
     @property
     def patience_secs(self) -> float:
@@ -60,15 +102,13 @@ class Settings(Struct, frozen=True):
 
 
 _FIELDS = {info.encode_name: info for info in msgspec.structs.fields(Settings)}
-_STORM_PREFIXES = ("topology.", "storm.", "nimbus.", "supervisor.", "worker.", "ui.", "drpc.")
-# Real Storm keys that are spelled much like one of ours, and so are not typos.
-_LOOK_ALIKES = {
-    "topology.subprocess.timeout.secs",
-    "topology.worker.timeout.secs",
-    "topology.eventlogger.executors",
-    "topology.flush.tuple.freq.millis",
-    "pystorm.log.file",
-}
+KNOWN_KEYS = _FIELDS.keys()
+# Any lower, and some of Storm's other keys would pass for typos of these.
+_TYPO_LIKENESS = 0.92
+DAEMON_PREFIXES = (
+    *("storm.", "nimbus.", "supervisor.", "worker.", "ui.", "logviewer.", "drpc.", "java."),
+    *("pacemaker.", "blacklist.", "transactional.", "pystorm.bind."),
+)
 
 
 def home() -> Path:
@@ -86,20 +126,23 @@ def check_config(config: Mapping[str, Any] | None, where: str) -> dict[str, Any]
     for key, value in config.items():
         if key in _FIELDS:
             checked[key] = value if isinstance(value, Secret) else _convert(key, value, where)
-        elif key not in _LOOK_ALIKES and (near := nearest(key.lower(), _FIELDS, cutoff=0.87)):
+        elif near := nearest(key.lower(), _FIELDS, _TYPO_LIKENESS):
             raise InvalidTopology(f"Unknown setting {key!r} in {where}. Did you mean {near!r}?")
-        elif key.startswith(_STORM_PREFIXES):
+        elif key.startswith(("topology.", *DAEMON_PREFIXES)):
             unused.append(key)
     if unused:
         _notice_unused(tuple(unused))
     return checked
 
 
-def read_settings(conf: Mapping[str, Any]) -> Settings:
+def read_settings(conf: Mapping[str, Any], reveal: bool = True) -> Settings:
+    """Without `reveal`, as away from the workers, a setting that is a secret has its default."""
     values = {}
     for key in conf.keys() & _FIELDS.keys():
         value = conf[key]
         if isinstance(value, Secret):
+            if not reveal:
+                continue
             value = _convert(key, value.reveal(), repr(value), shown=False)
         values[_FIELDS[key].name] = value
     return Settings(**values)
@@ -110,11 +153,43 @@ def with_defaults(conf: Mapping[str, Any]) -> dict[str, Any]:
     return defaults | dict(conf)
 
 
+def for_topologies(conf: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings of a storm.yaml that are not about its own host's daemons."""
+    return {key: value for key, value in conf.items() if not key.startswith(DAEMON_PREFIXES)}
+
+
+def without_secrets(conf: Mapping[str, Any]) -> dict[str, Any]:
+    """A Storm file may have passwords in it, which are no client's business."""
+    words = "password", "secret", "token", "payload", "credential"
+    return {
+        key: value for key, value in conf.items() if not any(word in key.lower() for word in words)
+    }
+
+
+def read_config_file(given: str | os.PathLike[str] | None = None) -> dict[str, Any]:
+    """The given file, or else the user's storm.yaml if there is one."""
+    usual = [home() / "storm.yaml", Path("~/.storm/storm.yaml").expanduser()]
+    path = Path(given) if given else next((path for path in usual if path.exists()), None)
+    if path is None:
+        return {}
+    from ruamel.yaml import YAML
+    from ruamel.yaml.error import YAMLError
+
+    try:
+        return check_config(YAML(typ="safe").load(path), str(path))
+    except OSError as error:
+        raise PystormError(f"{path} cannot be read: {error.strerror}.") from None
+    except YAMLError as error:
+        raise PystormError(f"{path} is not valid YAML: {error}") from None
+
+
 def _convert(key: str, value: Any, where: str, shown: bool = True) -> Any:
     info = _FIELDS[key]
     if value is None:
         return info.default
     plain = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(info.default, tuple) and not isinstance(value, list | tuple):
+        plain = str(value).replace(",", " ").split()
     try:
         converted = msgspec.convert(plain, info.type, strict=False)
     except msgspec.ValidationError:

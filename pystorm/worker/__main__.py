@@ -1,5 +1,6 @@
-"""A worker process: `python -m pystorm.worker LAUNCH_FILE CODE_FILE LIFELINE_FD`."""
+"""A worker process: `python -m pystorm.worker LAUNCH_FILE CODE_FILE [LIFELINE_FD]`."""
 
+import faulthandler
 import gc
 import logging
 import os
@@ -8,15 +9,16 @@ import signal
 import sys
 import threading
 from pathlib import Path
+from time import monotonic
 
 import msgspec
 
-from pystorm.cluster.messages import Launch
+from pystorm.cluster import pickling
+from pystorm.cluster.messages import Launch, WorkerStatus
 from pystorm.topology.builder import Topology
 from pystorm.topology.settings import read_settings
-from pystorm.worker import bundle
-from pystorm.worker.logs import log_to
-from pystorm.worker.worker import run_worker
+from pystorm.worker.logs import STACK_SIGNAL, ErrorEcho, RollingOutput, log_to
+from pystorm.worker.worker import Surroundings, run_worker
 
 # A thread that wakes waits this long for the interpreter, so it sets the latency. But each switch
 # costs tens of microseconds, which buys nothing while tuples are queueing anyway.
@@ -26,34 +28,64 @@ _SWITCH_SECS_WHEN_BEHIND = 0.01
 _GC_THRESHOLDS = 50_000, 20, 100
 
 
-def _end_with_parent(lifeline: int, folder: Path) -> None:
-    """The pipe closes however the parent ends. The group holds what user code has started."""
-    os.read(lifeline, 1)
-    shutil.rmtree(folder, ignore_errors=True)
-    os.killpg(0, signal.SIGKILL)
+class OwnProcess(Surroundings):
+    def __init__(self, launch: Launch, code_file: Path) -> None:
+        self._site = launch.site
+        self._code_file = code_file
+        self._echo = ErrorEcho()
+        self._output: RollingOutput | None = None
+        self._failed = False
+        sys.stdout.reconfigure(line_buffering=True, write_through=False)  # type: ignore[union-attr]
+        gc.set_threshold(*_GC_THRESHOLDS)
+        faulthandler.enable()
+        if self._site:
+            # The handler needs no interpreter lock, so it works while a call holds that.
+            stack_file = os.open(self._site.stack_file, os.O_WRONLY | os.O_APPEND | os.O_CREAT)
+            faulthandler.register(STACK_SIGNAL, stack_file)
 
-
-def _pace(behind: bool) -> None:
-    sys.setswitchinterval(_SWITCH_SECS_WHEN_BEHIND if behind else _SWITCH_SECS)
-
-
-def main(launch_file: Path, code_file: Path, lifeline: int) -> None:
-    os.set_inheritable(lifeline, False)
-    threading.Thread(
-        target=_end_with_parent, args=(lifeline, launch_file.parent), daemon=True
-    ).start()
-    sys.stdout.reconfigure(line_buffering=True, write_through=False)  # type: ignore[union-attr]
-    _pace(behind=False)
-    gc.set_threshold(*_GC_THRESHOLDS)
-
-    def load() -> Topology:
-        topology = bundle.load(code_file.read_bytes())
-        log_to(logging.StreamHandler(), read_settings(topology.config).log_level)
+    def load(self) -> Topology:
+        topology = pickling.load(self._code_file.read_bytes())
+        site = self._site
+        topology = topology.with_config(site.config if site else {}, {})
+        settings = read_settings(topology.config)
+        log_to(logging.StreamHandler(), settings.log_level, dated=site is not None)
+        if site:
+            self._output = RollingOutput(
+                Path(site.log_file), settings.log_max_bytes, settings.log_backups
+            )
         gc.freeze()
         return topology
 
-    run_worker(msgspec.json.decode(launch_file.read_bytes(), type=Launch), load, pace=_pace)
+    def pace(self, behind: bool) -> None:
+        sys.setswitchinterval(_SWITCH_SECS_WHEN_BEHIND if behind else _SWITCH_SECS)
+
+    def note(self, status: WorkerStatus) -> None:
+        """In local mode the command tells of errors, once for all workers."""
+        if self._site:
+            self._echo.echo(status.tasks, monotonic())
+            if status.failure and not self._failed:
+                self._failed = True
+                print(f"{status.failure.traceback}{status.failure.message}", file=sys.stderr)
+        if self._output:
+            self._output.check()
+
+
+def _end_with_parent(lifeline: int, sockets: str) -> None:
+    """The pipe closes however the parent ends. The group holds what user code has started."""
+    os.set_inheritable(lifeline, False)
+    os.read(lifeline, 1)
+    shutil.rmtree(sockets, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
+
+
+def main(launch_file: str, code_file: str, lifeline: str | None = None) -> None:
+    launch = msgspec.json.decode(Path(launch_file).read_bytes(), type=Launch)
+    if lifeline is not None:
+        threading.Thread(
+            target=_end_with_parent, args=(int(lifeline), launch.sockets), daemon=True
+        ).start()
+    run_worker(launch, OwnProcess(launch, Path(code_file)))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), Path(sys.argv[2]), int(sys.argv[3]))
+    main(*sys.argv[1:])

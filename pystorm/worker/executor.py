@@ -25,6 +25,8 @@ class Executor:
         kind = SpoutTask if component.is_spout else BoltTask
         self.tasks = [kind(host, id, self.bell, on_own_thread) for id in range(first, last + 1)]
         self.ready = self.stopped = False
+        self.stepping: Task | None = None
+        self.steps = 0
         self.thread = threading.Thread(
             target=self._run, name=f"{component.id}:{first}", daemon=True
         )
@@ -36,6 +38,7 @@ class Executor:
             self.ready = not self._host.stopping
             self._host.changed()
             self._serve()
+            self.stepping = None
             for task in self.tasks:
                 try:
                     task.stop()
@@ -51,7 +54,9 @@ class Executor:
             except Stopping:
                 return
             except BaseException as error:
-                if not task.is_outage(error):
+                # What has started before is not a mistake in the code, and may well pass.
+                proven = self._host.launch.resumed and not self._host.plan.finite
+                if not (proven or task.is_outage(error)):
                     task.give_up(error, "failed to initialize")
                     return
                 task.report(error)
@@ -65,7 +70,10 @@ class Executor:
             while not host.stopping:
                 wake_at = float("inf")
                 for task in tasks:
+                    self.stepping = task
                     wake_at = min(wake_at, task.step(monotonic()))
+                self.stepping = None
+                self.steps += 1
                 if (secs := wake_at - monotonic()) > 0:
                     wait(min(secs, _LONGEST_WAIT_SECS))
         except Stopping:

@@ -45,11 +45,13 @@ class Host:
         self.observer = observer
         self.changed = changed
         """Call when the supervisor should hear of something before the next regular status."""
-        self.executors = launch.assignment.workers[launch.index].executors
+        self.executors = launch.place.executors
         self.nearby = {task for first, last in self.executors for task in range(first, last + 1)}
         self.shared = SharedObjects()
         self.dead_letters = DeadLetters(read_settings(topology.config).state_folder, launch.name)
-        self.phase = launch.phase
+        self.phase = launch.orders.phase
+        self.version = launch.orders.assignment.version if launch.orders.assignment else 0
+        """Of the latest assignment that this worker knows."""
         self.all_ready = False
         self.behind_at = float("-inf")
         """When a bolt last had more input than it could clear in one step."""
@@ -65,7 +67,7 @@ class Host:
     def fail(self, message: str, traceback: str = "") -> None:
         """End the whole topology."""
         if self.failure is None:
-            self.failure = Failure(redact(message), traceback)
+            self.failure = Failure(redact(message), traceback, self.version, not self.all_ready)
             self.changed()
 
     def spoil(self, reason: str) -> None:

@@ -1,81 +1,99 @@
 """One worker: its executors, a thread that receives, and the thread that talks to the supervisor.
 
-The worker needs its supervisor only for orders. While none answers, the last one stands.
+The worker needs its supervisor only for orders. While none come, the last ones stand.
 """
 
 import os
 import threading
-from collections.abc import Callable
+from collections import deque
 from contextlib import suppress
-from time import monotonic
+from time import monotonic, time
 
 import msgspec
 import zmq
 
-from pystorm.cluster.messages import Launch, Phase, WorkerStatus
+from pystorm.cluster.messages import Launch, Orders, Phase, WorkerStatus
 from pystorm.cluster.records import Failure
 from pystorm.cluster.wakeup import Wakeup
 from pystorm.state.dead_letters import FileName
 from pystorm.topology.builder import Topology
-from pystorm.topology.secret import Secret
 from pystorm.worker.errors import describe
 from pystorm.worker.executor import Executor
 from pystorm.worker.host import Host, Observer
 from pystorm.worker.links import Links
+from pystorm.worker.logs import LogLevels
+from pystorm.worker.stalls import StallWatch
 from pystorm.worker.task import FLUSH_SECS
 
 STATUS_SECS = 0.25
 _FAREWELL_SECS = 1.0
 _BEHIND_SECS = 0.05
+_ABANDON_SECS = 5.0
 _encode = msgspec.msgpack.Encoder().encode
+_decode_orders = msgspec.msgpack.Decoder(Orders).decode
 
 
-def identity(launch: Launch) -> bytes:
-    return f"{launch.assignment.workers[launch.index].slot.port}:{launch.generation}".encode()
+class Surroundings:
+    """What a worker asks of the process around it. On a thread, that process is not its own."""
+
+    def load(self) -> Topology:
+        raise NotImplementedError
+
+    def pace(self, behind: bool) -> None:
+        """Called every few milliseconds, with whether bolts have more input than they clear."""
+
+    def note(self, status: WorkerStatus) -> None:
+        """Called with each status."""
 
 
-def run_worker(
-    launch: Launch,
-    load: Callable[[], Topology],
-    observer: Observer | None = None,
-    pace: Callable[[bool], None] = lambda behind: None,
-) -> None:
-    """Run until the supervisor says to exit.
-
-    `load` gives the topology's code. `pace` is told, again and again, whether bolts are behind.
-    """
+def run_worker(launch: Launch, around: Surroundings, observer: Observer | None = None) -> None:
+    """Run until told to exit."""
     wakeup = Wakeup()
     with zmq.Context() as context, context.socket(zmq.DEALER) as control:
         control.setsockopt(zmq.LINGER, 0)
-        control.setsockopt(zmq.ROUTING_ID, identity(launch))
-        control.setsockopt(zmq.SNDHWM, 16)
-        control.connect(launch.control)
+        control.setsockopt(zmq.ROUTING_ID, launch.identity)
+        control.setsockopt(zmq.SNDHWM, 2)
+        control.connect(f"ipc://{launch.sockets}/supervisor")
         try:
-            worker = Worker(context, Host(launch, load(), wakeup.set, observer), pace)
+            worker = Worker(context, Host(launch, around.load(), wakeup.set, observer), around)
         except Exception as error:
-            described = describe(error)
-            failure = Failure(f"A worker could not start: {described.error}", described.traceback)
-            control.send(
-                _encode(WorkerStatus(os.getpid(), Phase.STOP, False, False, True, failure, []))
-            )
+            described, assignment = describe(error), launch.orders.assignment
+            message = f"A worker could not start: {described.error}"
+            version = assignment.version if assignment else 0
+            failure = Failure(message, described.traceback, version, at_start=True)
+            status = WorkerStatus(os.getpid(), 0, 0, False, False, True, failure, [])
+            around.note(status)
+            control.send(_encode(status))
             control.poll(round(_FAREWELL_SECS * 1000))
         else:
             worker.serve(control, wakeup)
+        # Left to itself, the context would close the guard's socket under the guard's thread.
+        control.close()
+        context.term()
     wakeup.close()
 
 
 class Worker:
     def __init__(
-        self, context: zmq.Context[zmq.Socket[bytes]], host: Host, pace: Callable[[bool], None]
+        self, context: zmq.Context[zmq.Socket[bytes]], host: Host, around: Surroundings
     ) -> None:
         self._host = host
-        self._pace = pace
-        _check_secrets(host)
+        self._around = around
+        # A missing secret stops the start, and not some call hours later.
+        for secret in host.topology.secrets({host.plan.owners[task].id for task in host.nearby}):
+            secret.reveal()
         self._executors = [Executor(host, tasks) for tasks in host.executors]
+        self._watches = list(map(StallWatch, self._executors))
         self._tasks = {task.id: task for executor in self._executors for task in executor.tasks}
-        self._links = Links(context, host, self._tasks)
+        self._orders = host.launch.orders
+        self._from_nimbus = deque[bytes]()
+        self._links = Links(context, host, self._tasks, self._from_nimbus.append)
+        if self._orders.assignment:
+            self._links.route(self._orders.assignment)
         host.post = self._links.post
+        self._levels = LogLevels()
         self._replaying: set[FileName] = set()
+        self._leave_at = float("inf")
         self._closing = False
 
     def serve(self, control: zmq.Socket[bytes], wakeup: Wakeup) -> None:
@@ -83,28 +101,33 @@ class Worker:
         poller.register(control, zmq.POLLIN)
         poller.register(wakeup.fileno(), zmq.POLLIN)
         receiver = threading.Thread(target=self._receive, name="receiver", daemon=True)
-        self._find_replays()
+        self._chores()
         receiver.start()
         for executor in self._executors:
             executor.thread.start()
-        chores_at, leave_at = 0.0, float("inf")
-        while host.phase is not Phase.EXIT and (now := monotonic()) < leave_at:
+        chores_at = monotonic() + STATUS_SECS
+        while host.phase is not Phase.EXIT and (now := monotonic()) < self._leave_at:
             if now >= chores_at:
                 chores_at = now + STATUS_SECS
-                self._links.heartbeat()
-                self._find_replays()
-            status = self._status()
+                self._chores()
+            status = self._status(now)
+            self._around.note(status)
             if status.ready:
                 self._links.announce_ready()
-            if status.stopped:
-                leave_at = min(leave_at, now + _FAREWELL_SECS)
+            if status.stopped and host.phase is Phase.STOP:
+                self._leave_at = min(self._leave_at, now + _FAREWELL_SECS)
             with suppress(zmq.Again):
                 control.send(_encode(status), zmq.NOBLOCK)
             poller.poll(int(max(chores_at - monotonic(), 0) * 1000) + 1)
             wakeup.clear()
             phase = host.phase
             while control.poll(0):
-                host.phase = Phase(control.recv().decode())
+                self._obey(_decode_orders(control.recv()))
+            while self._from_nimbus:
+                self._obey(_decode_orders(self._from_nimbus.popleft()))
+                if host.phase is Phase.STOP:
+                    # No supervisor is there to kill a worker that is slow to stop.
+                    self._leave_at = min(self._leave_at, monotonic() + _ABANDON_SECS)
             if host.phase is not phase or host.failure:
                 for executor in self._executors:
                     executor.bell.ring()
@@ -112,19 +135,42 @@ class Worker:
         receiver.join()
         self._links.close()
 
-    def _status(self) -> WorkerStatus:
+    def _obey(self, orders: Orders) -> None:
+        """Orders from the supervisor and from Nimbus may cross, so older ones change nothing."""
+        host, assignment = self._host, orders.assignment
+        if orders.phase is Phase.EXIT or host.phase is Phase.STOP:
+            host.phase = Phase.EXIT if orders.phase is Phase.EXIT else Phase.STOP
+            return
+        if orders.phase is Phase.STOP or orders.revision >= self._orders.revision:
+            self._orders, host.phase = orders, orders.phase
+        if assignment and assignment.version > host.version:
+            host.version = assignment.version
+            if any(place.id == host.launch.place.id for place in assignment.workers):
+                self._links.route(assignment)
+            else:
+                host.phase = Phase.STOP
+
+    def _chores(self) -> None:
+        self._links.heartbeat()
+        self._levels.apply(self._orders.log_levels, time())
+        self._find_replays()
+
+    def _status(self, now: float) -> WorkerStatus:
         executors, tasks = self._executors, self._tasks.values()
         # In this order: a task records its failure before it is done or stopped.
         stopped = all(executor.stopped for executor in executors)
         done = all(task.done for task in tasks)
         return WorkerStatus(
             pid=os.getpid(),
-            phase=self._host.phase,
+            revision=self._orders.revision,
+            version=self._host.version,
             ready=all(executor.ready for executor in executors),
             done=done,
             stopped=stopped,
             failure=self._host.failure,
             tasks=[task.snapshot() for task in tasks],
+            stalls=[stall for watch in self._watches if (stall := watch.look(now))],
+            replace_after_secs=max(watch.limit_secs for watch in self._watches),
         )
 
     def _receive(self) -> None:
@@ -136,14 +182,13 @@ class Worker:
                 links.receive()
                 if (now := monotonic()) >= nudge_at:
                     nudge_at = now + FLUSH_SECS / 2
-                    self._pace(now - self._host.behind_at < _BEHIND_SECS)
+                    self._around.pace(now - self._host.behind_at < _BEHIND_SECS)
                     for task in self._tasks.values():
                         task.nudge(now)
         except Exception as error:
             described = describe(error)
-            self._host.fail(
-                f"A worker could not pass tuples on: {described.error}", described.traceback
-            )
+            message = f"A worker could not pass tuples on: {described.error}"
+            self._host.fail(message, described.traceback)
 
     def _find_replays(self) -> None:
         try:
@@ -161,14 +206,3 @@ class Worker:
                     task.deliver(name)
         self._host.readdressing = readdressing
         self._replaying = waiting
-
-
-def _check_secrets(host: Host) -> None:
-    """A missing secret stops the start, and not some call hours later."""
-    settings = list(host.topology.config.values())
-    for component in {host.plan.owners[task].id for task in host.nearby}:
-        declared = host.topology.declarations[component]
-        settings += [*declared.config.values(), *vars(declared.template).values()]
-    for value in settings:
-        if isinstance(value, Secret):
-            value.reveal()

@@ -1,6 +1,6 @@
 """Decides what to do with each worker slot. The caller does it, and says what happened."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -10,11 +10,8 @@ _LONGEST_BACKOFF_SECS = 30.0
 
 
 class Job(NamedTuple):
-    """One worker of one assignment."""
-
     topology_id: str
-    version: int
-    worker: int
+    place_id: int
 
 
 class Start(NamedTuple):
@@ -47,7 +44,11 @@ class Slots:
         self._slots: dict[int, _Slot] = {}
 
     def steps(
-        self, wanted: Mapping[int, Job], grace_secs: Mapping[int, float], now: float
+        self,
+        wanted: Mapping[int, Job],
+        grace_secs: Mapping[int, float],
+        now: float,
+        unprepared: Collection[str] = (),
     ) -> Iterator[Start | Stop | Kill]:
         """`grace_secs` is how long each running worker would get to stop by itself."""
         for port in sorted(wanted.keys() | self._slots.keys()):
@@ -64,10 +65,13 @@ class Slots:
             else:
                 if slot is None or slot.job != job:
                     slot = self._slots[port] = _Slot(job)
-                if now >= slot.start_at:
+                if now >= slot.start_at and job.topology_id not in unprepared:
                     slot.started_at = now
                     slot.starts += 1
                     yield Start(port, job, again=slot.starts > 1)
+
+    def adopt(self, port: int, job: Job, now: float) -> None:
+        self._slots[port] = _Slot(job, started_at=now, starts=1)
 
     def exited(self, port: int, now: float) -> bool:
         """Returns whether the worker had been told to stop."""

@@ -1,129 +1,152 @@
 """Carries out the slots' decisions, gives workers their orders and collects what they report."""
 
 import time
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import msgspec
 import zmq
-from xxhash import xxh32_hexdigest
+from msgspec.structs import replace
 
-from pystorm.cluster.messages import Death, Launch, Observation, Phase, WorkerStatus, add_up
-from pystorm.cluster.records import (
-    Assignment,
-    Failure,
-    Records,
-    Status,
-    SupervisorRecord,
-    TopologyRecord,
+from pystorm.cluster.describe import name_stall
+from pystorm.cluster.messages import (
+    Death,
+    Launch,
+    Observation,
+    Orders,
+    Phase,
+    Stall,
+    WorkerStatus,
+    add_up,
+    latest,
 )
-from pystorm.cluster.store import Store
+from pystorm.cluster.records import Assignment, Failure, Placement, SupervisorRecord, TopologyRecord
 from pystorm.cluster.wakeup import Wakeup
-from pystorm.worker.worker import identity
 from pystorm_supervisor.processes import Handle
 from pystorm_supervisor.slots import Job, Slots, Start, Stop
 
 Launcher = Callable[[Launch, Callable[[], None]], Handle]
+Assigned = Mapping[str, tuple[TopologyRecord, Assignment]]
 
 _GRACE_SECS = 3.0
 _DRAINED_GRACE_SECS = 60.0
 _DEATHS_KEPT = 100
-_PHASES = {Status.ACTIVE: Phase.ACTIVE, Status.INACTIVE: Phase.INACTIVE}
 _decode_status = msgspec.msgpack.Decoder(WorkerStatus).decode
 
 
 @dataclass
-class _Worker:
+class Worker:
     launch: Launch
     handle: Handle
     status: WorkerStatus | None = None
+    heard_at: float = field(default_factory=time.monotonic)
     stopping: bool = False
-    ordered: Phase | None = None
+    ordered: Orders | None = None
+    silence: Stall | None = None
+    """Set from outside while the whole process says nothing."""
+    condemned: Stall | None = None
 
     @property
     def failure(self) -> Failure | None:
-        return self.status.failure if self.status else None
+        """A worker that has run before and now cannot start is a crash, and is tried again."""
+        status, launch = self.status, self.launch
+        if status is None or (not status.tasks and launch.resumed and not launch.plan.finite):
+            return None
+        return status.failure
+
+    @property
+    def stalls(self) -> list[Stall]:
+        return [self.silence] if self.silence else self.status.stalls if self.status else []
 
 
 class Supervisor:
     """One thread at a time may call in. Only `wait` may run beside the others."""
 
-    def __init__(
-        self, store: Store, me: SupervisorRecord, folder: Path, launcher: Launcher
-    ) -> None:
-        """`folder` holds the sockets, so its path must be short and only its owner may enter."""
+    def __init__(self, me: SupervisorRecord, sockets: Path, launcher: Launcher) -> None:
+        """The path of the folder `sockets` must be short, and only its owner may enter it."""
         self._me = me
-        self._folder = folder
+        self._sockets = sockets
         self._launcher = launcher
-        self._records = Records(store)
         self._slots = Slots()
-        self._workers: dict[int, _Worker] = {}
+        self.workers: dict[int, Worker] = {}
         self._past: dict[str, Observation] = {}
+        self._dismissed: set[int] = set()
         self._generation = 0
         self.wakeup = Wakeup()
         self._context = zmq.Context()
         self._control = self._context.socket(zmq.ROUTER)
         self._control.setsockopt(zmq.LINGER, 0)
-        self._address = f"ipc://{folder}/supervisor"
-        self._control.bind(self._address)
-        store.watch(self.wakeup.set)
-        self._records.commit(self._records.supervisors.put(me.id, me))
+        self._control.bind(f"ipc://{sockets}/supervisor")
 
     def wait(self, secs: float) -> None:
         zmq.select([self._control, self.wakeup], [], [], secs)
         self.wakeup.clear()
 
-    def reconcile(self, now: float) -> None:
-        self._read_statuses()
-        for port, worker in list(self._workers.items()):
+    def adopt(self, launch: Launch, handle: Handle, now: float) -> None:
+        """Take over a predecessor's worker, alive or not."""
+        worker = self.workers[launch.place.slot.port] = Worker(launch, handle)
+        self._generation = max(self._generation, launch.generation)
+        self._slots.adopt(
+            launch.place.slot.port, Job(worker.launch.topology_id, launch.place.id), now
+        )
+
+    def reconcile(self, assigned: Assigned, now: float, unprepared: Collection[str] = ()) -> None:
+        """No worker is started for the topologies whose ids are `unprepared`."""
+        self._read_statuses(now)
+        for port, worker in list(self.workers.items()):
             if worker.handle.ending is not None:
                 self._bury(port, now)
-        topologies = self._records.topologies.all()
-        jobs = {
-            placement.slot.port: (
-                Job(assignment.topology_id, assignment.version, index),
-                name,
-                assignment,
-            )
-            for name, assignment in self._records.assignments.all().items()
-            for index, placement in enumerate(assignment.workers)
-            if placement.slot.supervisor == self._me.id and name in topologies
+        places = {
+            place.slot.port: (place, record, assignment)
+            for record, assignment in assigned.values()
+            for place in assignment.workers
+            if place.slot.supervisor == self._me.id
         }
-        wanted = {port: job for port, (job, _, _) in jobs.items()}
+        self._dismissed &= {place.id for place, _, _ in places.values()}
+        wanted = {
+            port: Job(record.id, place.id)
+            for port, (place, record, _) in places.items()
+            if place.id not in self._dismissed
+        }
         # A worker with nothing left to do but `cleanup` is not hurried.
         grace = {
             port: _DRAINED_GRACE_SECS if worker.status and worker.status.done else _GRACE_SECS
-            for port, worker in self._workers.items()
+            for port, worker in self.workers.items()
         }
-        for step in self._slots.steps(wanted, grace, now):
+        for step in self._slots.steps(wanted, grace, now, unprepared):
             if isinstance(step, Start):
-                _, name, assignment = jobs[step.port]
-                self._start(step, topologies[name], assignment)
+                self._start(step, *places[step.port])
             elif isinstance(step, Stop):
-                self._workers[step.port].stopping = True
+                self.workers[step.port].stopping = True
             else:
-                self._workers[step.port].handle.kill()
-        for worker in self._workers.values():
-            self._give_orders(worker, topologies.get(worker.launch.name))
+                self.workers[step.port].handle.kill()
+        for port, worker in self.workers.items():
+            self._give_orders(worker, None if worker.stopping else Orders.of(*places[port][1:]))
 
     def observe(self, topology_id: str) -> Observation:
-        past = self._past.get(topology_id) or Observation()
-        deaths = self._slots.quick_deaths(topology_id, time.monotonic())
-        seen = Observation(
-            ended=past.ended, deaths=past.deaths, failure=past.failure, quick_deaths=deaths
-        )
-        for worker in self._workers.values():
-            if worker.launch.assignment.topology_id == topology_id:
-                seen.version = worker.launch.assignment.version
-                seen.running[worker.launch.index] = worker.status
-                seen.pids[worker.launch.index] = worker.handle.pid
-                seen.failure = seen.failure or worker.failure
+        parts = [self._past.get(topology_id) or Observation()]
+        for worker in self.workers.values():
+            if worker.launch.topology_id == topology_id:
+                id = worker.launch.place.id
+                pids = {id: worker.handle.pid}
+                parts.append(
+                    Observation(
+                        {id: worker.status}, pids, failure=worker.failure, stalls=worker.stalls
+                    )
+                )
+        seen = Observation.merged(parts)
+        seen.quick_deaths = self._slots.quick_deaths(topology_id, time.monotonic())
         return seen
 
+    def topology_ids(self) -> set[str]:
+        return {*self._past, *(worker.launch.topology_id for worker in self.workers.values())}
+
+    def remember_only(self, topology_ids: Collection[str]) -> None:
+        self._past = {id: past for id, past in self._past.items() if id in topology_ids}
+
     def kill_workers(self) -> None:
-        for worker in self._workers.values():
-            worker.stopping = True
+        for worker in self.workers.values():
             self._give_orders(worker, None)
             worker.handle.kill()
 
@@ -132,63 +155,60 @@ class Supervisor:
         self._context.term()
         self.wakeup.close()
 
-    def _start(self, step: Start, record: TopologyRecord, assignment: Assignment) -> None:
+    def _start(
+        self, step: Start, place: Placement, record: TopologyRecord, assignment: Assignment
+    ) -> None:
         self._generation = max(self._generation + 1, time.time_ns() // 1000)
-        # Workers of different assignments must never hear each other.
-        prefix = (
-            f"ipc://{self._folder}/{xxh32_hexdigest(f'{record.id}/{assignment.version}'.encode())}"
-        )
         launch = Launch(
             name=record.name,
             plan=record.plan,
-            assignment=assignment,
-            index=step.job.worker,
-            addresses=tuple(f"{prefix}-{index}" for index in range(len(assignment.workers))),
-            control=self._address,
+            place=place,
+            orders=Orders.of(record, assignment),
+            sockets=str(self._sockets),
             generation=self._generation,
-            resumed=step.again or assignment.version > 1,
-            phase=_PHASES.get(record.status, Phase.DRAIN),
+            resumed=step.again or place.resumed,
         )
-        self._workers[step.port] = _Worker(launch, self._launcher(launch, self.wakeup.set))
+        handle = self._launcher(launch, self.wakeup.set)
+        self.workers[step.port] = Worker(launch, handle, ordered=launch.orders)
 
-    def _read_statuses(self) -> None:
-        workers = {identity(worker.launch): worker for worker in self._workers.values()}
+    def _read_statuses(self, now: float) -> None:
+        workers = {worker.launch.identity: worker for worker in self.workers.values()}
         while self._control.poll(0):
             sender, message = self._control.recv_multipart()
             if worker := workers.get(sender):
-                worker.status = _decode_status(message)
-                worker.ordered = worker.status.phase
+                worker.status, worker.heard_at, worker.silence = _decode_status(message), now, None
 
-    def _give_orders(self, worker: _Worker, record: TopologyRecord | None) -> None:
+    def _give_orders(self, worker: Worker, orders: Orders | None) -> None:
         if worker.status is None:
             return  # It has not connected yet, and ZeroMQ would drop the message.
-        if worker.status.stopped:
-            phase = Phase.EXIT
-        elif worker.stopping or record is None or record.status in (Status.FINISHED, Status.FAILED):
-            phase = Phase.STOP
-        else:
-            phase = _PHASES.get(record.status, Phase.DRAIN)
-        if phase is not worker.ordered:
-            worker.ordered = phase
-            self._control.send_multipart([identity(worker.launch), phase.encode()])
+        if worker.status.stopped or orders is None:
+            orders = Orders(0, Phase.EXIT if worker.status.stopped else Phase.STOP, None)
+        if orders != worker.ordered:
+            worker.ordered = orders
+            self._control.send_multipart([worker.launch.identity, msgspec.msgpack.encode(orders)])
 
     def _bury(self, port: int, now: float) -> None:
-        worker = self._workers.pop(port)
+        worker = self.workers.pop(port)
         expected, status = self._slots.exited(port, now), worker.status
-        past = self._past.setdefault(worker.launch.assignment.topology_id, Observation())
+        past = self._past.setdefault(worker.launch.topology_id, Observation())
         totals = {stats.task: stats for stats in past.ended}
         for stats in status.tasks if status else ():
             total = add_up(stats.task, filter(None, [stats, totals.get(stats.task)]))
             last = {"gauges": stats.gauges, "progress": stats.progress, "pending": stats.pending}
-            totals[stats.task] = msgspec.structs.replace(total, **last) if expected else total
+            totals[stats.task] = replace(total, **last) if expected else total
         past.ended = list(totals.values())
-        past.failure = past.failure or worker.failure
-        if status and status.stopped:
-            return
-        ending = worker.handle.ending or ""
-        if not expected:
-            past.deaths = [*past.deaths, Death(port, time.time(), ending)][-_DEATHS_KEPT:]
+        past.failure = latest(past.failure, worker.failure)
+        ending, stall = worker.handle.ending or "", worker.condemned
+        if status and status.stopped and (worker.failure or not status.failure):
+            # It failed, or Nimbus told it to stop. Either way it is not to run here again.
+            self._dismissed.add(worker.launch.place.id)
+        elif not expected:
+            if stall:
+                ending = f"replaced. {name_stall(replace(stall, stack='')).removesuffix(':')}"
+            elif status and status.failure:
+                ending = status.failure.message
+            death = Death(port, time.time(), ending, self._me.host, stall.stack if stall else "")
+            past.deaths = [*past.deaths, death][-_DEATHS_KEPT:]
         elif status and status.done:
-            past.failure = past.failure or Failure(
-                f"A worker ended before its cleanup did: {ending}."
-            )
+            message = f"A worker ended before its cleanup did: {ending}."
+            past.failure = latest(past.failure, Failure(message, "", status.version))

@@ -6,6 +6,7 @@ from collections import Counter
 import pytest
 
 from pystorm import Bolt, Reject, Retry, Secret, TopologyBuilder, TopologyFailed
+from pystorm.state.collection import Collection
 from pystorm.state.dead_letters import DeadLetters
 from pystorm.testing import run
 from support import (
@@ -45,7 +46,7 @@ def store(home):
 
 
 def letters(store):
-    return [letter for letter, _ in store.read_all()]
+    return [letter for letter, _ in Collection([store]).read_all()]
 
 
 @pytest.mark.parametrize("tracked", [True, False])
@@ -249,7 +250,7 @@ def test_replay_into_a_running_topology(cluster, store, error):
     wait_for(lambda: store.count() == 2)
 
     bolt.bad.remove((1, "a"))
-    assert store.request_replay() == 2
+    assert Collection([store]).request_replay() == 2
 
     wait_for(lambda: bolt.values == [(1, "a")] and not store.awaiting_replay())
     assert [letter.shown for letter in letters(store)] == ["((2, 'b'),)"]
@@ -265,7 +266,7 @@ def test_replayed_tuples_follow_their_key_to_another_number_of_tasks(cluster, st
 
     keys = [f"key{n}" for n in range(12)]
     finish(cluster, build([[key] for key in keys], Picky(*keys, error=Reject), 1))
-    store.request_replay()
+    Collection([store]).request_replay()
     bolt = Picky()
     finish(cluster, build([[key] for key in keys], bolt, 3))
 
@@ -275,12 +276,12 @@ def test_replayed_tuples_follow_their_key_to_another_number_of_tasks(cluster, st
 
 def test_letters_that_no_longer_fit_are_kept(cluster, store, caplog):
     finish(cluster, chain(numbers(2), Picky(1)))
-    store.request_replay()
+    Collection([store]).request_replay()
 
     finish(cluster, chain(Rows([], ["value", "more"]), Picky()))
 
     assert "cannot be replayed" in caplog.text
-    assert [queued for _, queued in store.read_all()] == [False]
+    assert [queued for _, queued in Collection([store]).read_all()] == [False]
 
 
 def test_a_source_can_keep_a_record_that_it_cannot_decode():

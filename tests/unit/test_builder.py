@@ -1,10 +1,8 @@
-"""What the builder refuses. S5 and S9 restate cases of Apache Storm's own tests."""
+"""What the builder refuses. S5 restates a case of Apache Storm's own tests."""
 
 import pytest
 
 from pystorm import Bolt, InvalidTopology, PystormError, Retry, Stream, TopologyBuilder
-from pystorm.cluster.records import Slot
-from pystorm_nimbus.scheduler import place
 from support import Counting, Pass, Rows, chain
 
 
@@ -96,35 +94,3 @@ def test_a_spout_is_finite_if_it_mentions_finish_or_says_so():
         False,
         False,
     ]
-
-
-def placed(builder, workers):
-    plan = builder.create_topology().plan()
-    return plan, place(plan, workers, [Slot(host, port) for host in "xy" for port in range(4)])
-
-
-def test_s9_tasks_are_split_over_executors():
-    builder = TopologyBuilder()
-    builder.set_spout("A", Rows(), 3, tasks=5)
-    builder.set_bolt("B", Pass(), 8, tasks=2).shuffle_grouping("A")
-    builder.set_bolt("C", Pass(), 3).shuffle_grouping("B")
-
-    plan, workers = placed(builder, 4)
-
-    executors = sorted(executor for worker in workers for executor in worker.executors)
-    sizes = [(plan.owners[first].id, last - first + 1) for first, last in executors]
-    assert sizes == [("A", 2), ("A", 2), ("A", 1), *[("B", 1)] * 2, *[("C", 1)] * 3]
-    assert [len(worker.executors) for worker in workers] == [2, 2, 2, 2]
-    assert sorted(worker.slot.supervisor for worker in workers) == list("xxyy")
-
-
-def test_components_spread_over_workers_unless_colocated():
-    builder = TopologyBuilder()
-    builder.set_spout("A", Rows())
-    builder.set_bolt("B", Pass(), 2).shuffle_grouping("A")
-    builder.set_bolt("C", Pass(), 2, colocate_with="A").shuffle_grouping("B")
-
-    plan, workers = placed(builder, 2)
-
-    hosted = sorted("".join(sorted(plan.owners[a].id for a, _ in w.executors)) for w in workers)
-    assert hosted == ["ABCC", "B"]

@@ -108,7 +108,7 @@ def test_credit_covers_about_a_tenth_of_a_second_of_work():
 
 
 def test_a_slot_restarts_at_once_and_then_backs_off():
-    slots, job, now, waits = Slots(), Job("t", 1, 0), 0.0, []
+    slots, job, now, waits = Slots(), Job("t", 1), 0.0, []
     assert list(slots.steps({1: job}, {}, now)) == [Start(1, job, again=False)]
     for _ in range(4):
         died_at = now
@@ -122,7 +122,7 @@ def test_a_slot_restarts_at_once_and_then_backs_off():
 
 
 def test_a_reassigned_slot_is_stopped_then_killed_before_its_successor_starts():
-    slots, old, new = Slots(), Job("t", 1, 0), Job("t", 2, 0)
+    slots, old, new = Slots(), Job("t", 1), Job("t", 2)
     list(slots.steps({1: old}, {}, 0))
 
     steps = [list(slots.steps({1: new}, {1: 3}, now)) for now in (1, 3.9, 4)]

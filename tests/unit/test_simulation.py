@@ -12,8 +12,8 @@ import pytest
 import zmq
 
 from pystorm import Bolt, Retry, Spout, TopologyBuilder
-from pystorm.cluster.messages import Launch, Phase
-from pystorm.cluster.records import Assignment, Slot
+from pystorm.cluster.messages import Launch, Orders, Phase
+from pystorm.cluster.records import Assignment, Placement, SupervisorRecord
 from pystorm.engine.credits import FRAME_OVERHEAD, MAX_WINDOW
 from pystorm.engine.frames import Frame, Kind
 from pystorm.engine.tally import Tally
@@ -21,7 +21,7 @@ from pystorm.worker import acking, bolt_task, spout_task, task
 from pystorm.worker.executor import Executor
 from pystorm.worker.host import Host
 from pystorm.worker.links import Links
-from pystorm_nimbus.scheduler import place
+from pystorm_nimbus.scheduler import Demand, schedule
 
 ROOTS, WORKERS = 150, 3
 
@@ -109,7 +109,7 @@ class Socket:
         pass
 
     def connect(self, address):
-        self.wire = self.world.wires[self.owner, int(address)]
+        self.wire = self.world.wires[self.owner, int(address.rpartition("/")[2])]
 
     def bind(self, address):
         pass
@@ -132,29 +132,22 @@ class World:
         self.leaves, self.acked, self.wires = defaultdict(set), [], defaultdict(deque)
         self.topology = build(self.rng, self)
         self.plan = self.topology.plan()
-        slots = [Slot("host", port) for port in range(WORKERS)]
-        self.assignment = Assignment("test", 1, place(self.plan, WORKERS, slots))
+        supervisor = SupervisorRecord("host", "", tuple(range(WORKERS)))
+        layout = schedule({"test": Demand(self.plan, WORKERS, {})}, [supervisor])["test"]
+        places = (Placement(slot.port + 1, slot, "", own) for slot, own in layout.items())
+        self.assignment = Assignment("test", 1, tuple(places))
         self.generation = 0
         self.workers = [self.start(index) for index in range(WORKERS)]
 
     def start(self, index):
         self.generation += 1
-        addresses = tuple(map(str, range(WORKERS)))
-        launch = Launch(
-            "test",
-            self.plan,
-            self.assignment,
-            index,
-            addresses,
-            "",
-            self.generation,
-            False,
-            Phase.ACTIVE,
-        )
+        orders, place = Orders(1, Phase.ACTIVE, self.assignment), self.assignment.workers[index]
+        launch = Launch("test", self.plan, place, orders, "", self.generation, False)
         host = Host(launch, self.topology, lambda: None)
         executors = [Executor(host, tasks) for tasks in host.executors]
         tasks = {each.id: each for executor in executors for each in executor.tasks}
-        links = Links(SimpleNamespace(socket=lambda kind: Socket(self, index)), host, tasks)
+        links = Links(SimpleNamespace(socket=lambda kind: Socket(self, index)), host, tasks, None)
+        links.route(self.assignment)
         host.post = links.post
         for executor in executors:
             executor._identity.acquire()

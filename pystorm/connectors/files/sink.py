@@ -38,6 +38,13 @@ class FileSink(Bolt):
         self.roll_bytes = roll_bytes
         self.roll_secs = roll_secs
 
+    def check_for_cluster(self) -> None:
+        if not self.path.startswith(("/", "~")):
+            raise InvalidTopology(
+                f"FileSink's path {self.path!r} is relative. On a cluster that is inside the "
+                "shipped code, which supervisors delete. Give an absolute path."
+            )
+
     def initialize(self, conf: Mapping[str, Any], context: Context) -> None:
         self._folder = Path(self.path).expanduser()
         self._label = str(context.task_index)

@@ -2,9 +2,10 @@
 
 import io
 import marshal
+import os
 import pickle
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from types import CodeType
 from typing import Any, cast
 
@@ -32,10 +33,11 @@ class _ClassNotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
         return reduced
 
 
-def dump(topology: Topology) -> bytes:
+def dump(topology: Topology, import_path: Sequence[str]) -> bytes:
+    """Workers put `import_path` before their own, relative to their working directory."""
     file = io.BytesIO()
     # The import path comes first and alone: it is needed to read the rest.
-    pickle.dump(sys.path, file)
+    pickle.dump(list(import_path), file)
     pickler = _ClassNotingPickler(file)
     try:
         pickler.dump((topology, SERIALIZERS, _Later(pickler.classes)))
@@ -49,7 +51,7 @@ def dump(topology: Topology) -> bytes:
 
 def load(data: bytes) -> Topology:
     file = io.BytesIO(data)
-    sys.path[:] = pickle.load(file)
+    sys.path[:] = dict.fromkeys([*map(os.path.abspath, pickle.load(file)), *sys.path])
     topology, serializers, classes = pickle.load(file)
     SERIALIZERS.update(serializers)
     for cls in (*classes, *serializers):

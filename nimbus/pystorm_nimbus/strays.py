@@ -1,0 +1,75 @@
+"""Looks after workers whose supervisor has gone: they may be running well, or be dead with it."""
+
+import time
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+
+import msgspec
+import zmq
+
+from pystorm.cluster.keys import Keys
+from pystorm.cluster.messages import Orders, Phase
+from pystorm.cluster.records import Placement, Slot
+from pystorm.cluster.rpc import dial, hang_up
+from pystorm.cluster.tables import Tables
+from pystorm.engine.frames import Envelope, encode_envelope
+from pystorm.topology.errors import PystormError
+
+_PROBE_SECS = 1.0
+_PATIENCE_SECS = 3.0
+_REMEMBER_SECS = 86_400
+_PROBES_AT_ONCE = 64
+_STOP = Orders(0, Phase.STOP, None)
+
+
+class Strays:
+    def __init__(self, keys: Keys, tables: Tables, changed: Callable[[], None]) -> None:
+        self._keys = keys
+        self._tables = tables
+        self._changed = changed
+        self._answered_at: dict[int, float] = {}
+        self._known: dict[Placement, float] = {}
+        self.silent: set[Slot] = set()
+
+    def probe(self) -> None:
+        """Each probe also brings the orders that the supervisor would have given."""
+        supervisors, now = self._tables.supervisors.all(), time.monotonic()
+        current = {
+            place: Orders.of(record, assignment)
+            for record, assignment in self._tables.assigned().values()
+            for place in assignment.workers
+            if place.slot.supervisor not in supervisors
+        }
+        # One whose place has gone to another may come back, and must then stop.
+        self._known = {
+            place: at
+            for place, at in (self._known | dict.fromkeys(current, now)).items()
+            if place.slot.supervisor not in supervisors and now - at < _REMEMBER_SECS
+        }
+        answers = self._send_all({place: current.get(place, _STOP) for place in self._known})
+        now = time.monotonic()
+        self._answered_at = {
+            place.id: now if answers[place] else self._answered_at.get(place.id, float("-inf"))
+            for place in current
+        }
+        silent = {
+            place.slot for place in current if now - self._answered_at[place.id] > _PATIENCE_SECS
+        }
+        if silent != self.silent:
+            self.silent = silent
+            self._changed()
+
+    def _send_all(self, orders: Mapping[Placement, Orders]) -> dict[Placement, bool]:
+        with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:
+            return dict(zip(orders, pool.map(self._send, orders, orders.values()), strict=True))
+
+    def _send(self, place: Placement, orders: Orders) -> bool:
+        """ZeroMQ's own thread shakes hands, so a worker deep in one long call still answers."""
+        try:
+            sockets = dial(self._keys, f"{place.host}:{place.slot.port}", zmq.PUSH, _PROBE_SECS)
+        except PystormError:
+            return False
+        envelope = Envelope(0, place.id, 0, 0, False, False, [], msgspec.msgpack.encode(orders))
+        sockets[0].send(encode_envelope(envelope))
+        hang_up(*sockets, linger_ms=1000)
+        return True

@@ -1,0 +1,105 @@
+"""The commands that change a running topology."""
+
+import logging
+import re
+
+import click
+
+from pystorm.cli.options import Config, with_config
+from pystorm.topology.errors import PystormError
+
+_wait = click.option(
+    "-w",
+    "--wait-time",
+    "wait_secs",
+    type=click.FloatRange(min=0),
+    metavar="SECS",
+    help="Drain for at most this long. Default: the message timeout.",
+)
+_LEVELS = {"TRACE": "DEBUG", "ALL": "DEBUG", "OFF": "CRITICAL"}
+
+
+@click.command()
+@click.argument("name")
+@_wait
+@with_config
+def kill(name: str, wait_secs: float | None, config: Config) -> None:
+    """Drain and stop a topology. Its dead letters stay."""
+    with config.client() as client:
+        client.kill(name, wait_secs)
+    click.echo(f"Killed {name}.")
+
+
+@click.command()
+@click.argument("name")
+@with_config
+def activate(name: str, config: Config) -> None:
+    """Resume a paused topology, or start a halted one again."""
+    with config.client() as client:
+        client.activate(name)
+    click.echo(f"Activated {name}.")
+
+
+@click.command()
+@click.argument("name")
+@with_config
+def deactivate(name: str, config: Config) -> None:
+    """Pause a topology's spouts."""
+    with config.client() as client:
+        client.deactivate(name)
+    click.echo(f"Deactivated {name}.")
+
+
+@click.command()
+@click.argument("name")
+@click.option("-n", "--num-workers", "workers", type=int, help="The new number of workers.")
+@click.option("-e", "--executor", "executors", multiple=True, metavar="COMPONENT=N")
+@_wait
+@with_config
+def rebalance(
+    name: str,
+    workers: int | None,
+    executors: tuple[str, ...],
+    wait_secs: float | None,
+    config: Config,
+) -> None:
+    """Drain a topology, and start it on other numbers of workers and executors."""
+    counts = {}
+    for pair in executors:
+        if not (match := re.fullmatch(r"(.+)=(-?\d+)", pair)):
+            raise PystormError(f"-e takes COMPONENT=N, as in -e split=4, not {pair!r}.")
+        counts[match[1]] = int(match[2])
+    with config.client() as client:
+        client.rebalance(name, workers, counts, wait_secs)
+        components = client.describe(name)["components"]
+    for id, count in counts.items():
+        if count > (tasks := components[id]["tasks"]):
+            click.echo(
+                f"{id!r} gets {tasks} executors, as it has that many tasks. Tasks are fixed."
+            )
+    click.echo(f"Rebalancing {name}.")
+
+
+@click.command("set-log-level")
+@click.argument("name")
+@click.option("-l", "--level", "levels", multiple=True, metavar="LOGGER=LEVEL[:SECS]")
+@click.option("-r", "--remove-level", "removals", multiple=True, metavar="LOGGER")
+@with_config
+def set_log_level(
+    name: str, levels: tuple[str, ...], removals: tuple[str, ...], config: Config
+) -> None:
+    """Change loggers' levels in running workers. ROOT is the root logger."""
+    changes: dict[str, tuple[str, float | None] | None] = dict.fromkeys(removals)
+    for each in levels:
+        match = re.fullmatch(r"(.+)=(\w+)(?::(\d+(?:\.\d+)?))?", each)
+        level = _LEVELS.get(match[2].upper(), match[2].upper()) if match else ""
+        if not match or level not in logging.getLevelNamesMapping():
+            raise PystormError(
+                f"-l takes LOGGER=LEVEL[:SECS], as in -l ROOT=DEBUG:60, not {each!r}."
+            )
+        changes[match[1]] = level, float(match[3]) if match[3] else None
+    if not changes:
+        raise PystormError("Give -l LOGGER=LEVEL[:SECS] or -r LOGGER.")
+    with config.client() as client:
+        client.call("set_log_levels", name=name, levels=changes)
+    click.echo(f"Set the log levels of {name}.")

@@ -1,0 +1,194 @@
+"""A topology and its project as one zip file, which supervisors unpack and workers run."""
+
+import io
+import os
+import sys
+import zipfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from pystorm.topology.builder import Topology
+from pystorm.topology.errors import PystormError
+from pystorm.topology.settings import home
+
+MAX_BYTES = 200 << 20
+MAX_FILES = 50_000
+PICKLE = "topology.pickle"
+_MANIFEST = "manifest.json"
+_PROJECT = PurePosixPath("project")
+_MARKERS = ("pyproject.toml", "requirements.txt", "setup.py", ".git")
+_IGNORE_FILES = (".gitignore", ".pystormignore")
+_NEVER = """
+    .* __pycache__/ node_modules/ *.pem *.key *.p12 *.pfx *.jks *.keytab *.env
+    id_rsa* id_ecdsa* id_ed25519* credentials credentials.json secret secrets.*
+    !secrets.py
+""".split()  # noqa: SIM905
+
+
+class Manifest(Struct, frozen=True):
+    """Paths inside the bundle."""
+
+    cwd: str
+    requirements: str | None
+
+
+def find_project(folder: Path) -> Path:
+    """The nearest folder that looks like a project's top, short of the home folder."""
+    folder = folder.resolve()
+    for candidate in (folder, *folder.parents[:-1]):
+        if candidate == Path.home().resolve():
+            break
+        if any((candidate / marker).exists() for marker in _MARKERS):
+            return candidate
+    return folder
+
+
+def pack(topology: Topology, project: Path, requirements: Path | None) -> bytes:
+    from pystorm.cluster import pickling
+
+    project = project.resolve()
+    cwd = Path.cwd() if Path.cwd().is_relative_to(project) else project
+    entries = (Path(entry).resolve() for entry in sys.path)
+    inside = [
+        path for path in entries if path.is_relative_to(project) and not _in_venv(path, project)
+    ]
+    contents = {
+        PICKLE: pickling.dump(topology, [os.path.relpath(p, cwd) for p in (*inside, project)])
+    }
+    if requirements is None and (project / "requirements.txt").is_file():
+        requirements = project / "requirements.txt"
+    listed = None
+    if requirements is not None:
+        # Beside the original, whose -r lines and paths are relative to it.
+        folder = requirements.resolve().parent
+        beside = folder.relative_to(project) if folder.is_relative_to(project) else ""
+        listed = str(_PROJECT / beside / ".requirements.txt")
+        try:
+            contents[listed] = requirements.read_bytes()
+        except OSError as error:
+            raise PystormError(f"{requirements} cannot be read: {error.strerror}.") from None
+    contents[_MANIFEST] = msgspec.json.encode(
+        Manifest(str(_PROJECT / cwd.relative_to(project)), listed)
+    )
+    files = _within_limits(
+        _files(project, [_spec(_NEVER, project)], _secret_files(topology)), project, contents
+    )
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(
+        buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
+    ) as archive:
+        for name, data in contents.items():
+            archive.writestr(name, data)
+        for path in files:
+            try:
+                archive.write(path, str(_PROJECT / path.relative_to(project)))
+            except OSError as error:
+                raise PystormError(
+                    f"{path} cannot be read: {error.strerror}. List it in .pystormignore."
+                ) from None
+    return buffer.getvalue()
+
+
+def unpack(bundle: bytes, folder: Path) -> None:
+    """Only plain files come out, and only inside the folder."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(bundle)) as archive:
+            members = archive.infolist()
+            if sum(each.file_size for each in members) > MAX_BYTES or len(members) > MAX_FILES + 3:
+                raise PystormError(
+                    f"The bundle unpacks to more than {MAX_BYTES >> 20} MiB or {MAX_FILES:,} files."
+                )
+            for member in members:
+                _inside(folder, member.filename)
+            for member in members:
+                path = Path(archive.extract(member, folder))
+                if member.external_attr >> 16 & 0o100:
+                    path.chmod(0o700)
+        _inside(folder, read_manifest(folder).cwd).mkdir(parents=True, exist_ok=True)
+    except (zipfile.BadZipFile, msgspec.DecodeError) as error:
+        raise PystormError(f"The bundle is damaged: {error}.") from None
+
+
+def read_manifest(folder: Path) -> Manifest:
+    manifest = msgspec.json.decode((folder / _MANIFEST).read_bytes(), type=Manifest)
+    _inside(folder, manifest.requirements or "")
+    return manifest
+
+
+def _inside(folder: Path, name: str) -> Path:
+    if name.startswith("/") or ".." in PurePosixPath(name).parts:
+        raise PystormError(f"The bundle names {name!r}, which is outside its own folder.")
+    return folder / name
+
+
+def _spec(lines: Sequence[str], base: Path) -> tuple[Path, Any]:
+    from pathspec import GitIgnoreSpec
+
+    return base, GitIgnoreSpec.from_lines(lines)
+
+
+def _files(folder: Path, specs: list[tuple[Path, Any]], private: set[Path]) -> Iterator[Path]:
+    """The first of the specs is final. Of the others the deepest decides, as in git."""
+    for name in _IGNORE_FILES:
+        if (folder / name).is_file():
+            specs = [
+                *specs,
+                _spec((folder / name).read_text("utf-8-sig", "replace").splitlines(), folder),
+            ]
+    for path in sorted(folder.iterdir()):
+        slash = "/" * path.is_dir()
+        never, *rest = (
+            spec.check_file(f"{path.relative_to(base)}{slash}").include for base, spec in specs
+        )
+        ignored = never or next(
+            (verdict for verdict in reversed(rest) if verdict is not None), False
+        )
+        # A link could lead to anything on the machine.
+        target = path.resolve()
+        if ignored or target in private or not target.is_relative_to(specs[0][0]):
+            continue
+        if path.is_file():
+            yield path
+        elif slash and not path.is_symlink() and not _is_environment(path):
+            yield from _files(path, specs, private)
+
+
+def _within_limits(files: Iterator[Path], project: Path, contents: dict[str, bytes]) -> list[Path]:
+    sizes: dict[Path, int] = {}
+    total = sum(map(len, contents.values()))
+    if total > MAX_BYTES:
+        raise PystormError(
+            f"The components take {total >> 20} MiB, and a bundle's limit is {MAX_BYTES >> 20} "
+            "MiB. Load large data in initialize(), not in __init__."
+        )
+    for path in files:
+        sizes[path] = path.stat().st_size
+        total += sizes[path]
+        if total > MAX_BYTES or len(sizes) > MAX_FILES:
+            largest = max(sizes, key=sizes.__getitem__)
+            raise PystormError(
+                f"The project {project} is too large: a bundle's limit is {MAX_BYTES >> 20} MiB "
+                f"and {MAX_FILES:,} files. {largest.relative_to(project)} has "
+                f"{sizes[largest] >> 20} MiB. "
+                "List what workers do not need in .pystormignore."
+            )
+    return list(sizes)
+
+
+def _is_environment(folder: Path) -> bool:
+    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
+
+
+def _in_venv(path: Path, project: Path) -> bool:
+    return any(
+        _is_environment(each) for each in (path, *path.parents) if each.is_relative_to(project)
+    )
+
+
+def _secret_files(topology: Topology) -> set[Path]:
+    named = (each.name for each in topology.secrets(topology.declarations) if each.source == "file")
+    return {home().resolve(), *(Path(name).expanduser().resolve() for name in named)}

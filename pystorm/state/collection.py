@@ -1,0 +1,50 @@
+"""One topology's dead letters, over all the hosts that have any."""
+
+from collections.abc import Callable, Iterator, Sequence
+
+from pystorm.state.dead_letters import DeadLetter, File, FileName, Shelf, read_letters
+
+HostOf = Callable[[FileName], Shelf | None]
+"""The shelf that the task which would replay a file looks at, if it is running."""
+
+
+class Collection:
+    """Hosts may share a folder, so a file is known by its name and not by where it was seen."""
+
+    def __init__(self, shelves: Sequence[Shelf]) -> None:
+        self._copies: dict[FileName, list[tuple[Shelf, File]]] = {}
+        for shelf in shelves:
+            for file in shelf.files():
+                self._copies.setdefault(file.name, []).append((shelf, file))
+
+    def count(self) -> int:
+        return sum(name.letters for name in self._copies)
+
+    def read_all(self) -> Iterator[tuple[DeadLetter, bool]]:
+        """Each letter, oldest first, and whether it is waiting to be replayed."""
+        for name in sorted(self._copies):
+            shelf, file = self._copies[name][0]
+            for letter in read_letters(shelf, file):
+                yield letter, file.queued
+
+    def request_replay(self, host_of: HostOf = lambda name: None) -> int:
+        """A file is saved where it will be replayed before it is removed from anywhere."""
+        requested = 0
+        for name, copies in self._copies.items():
+            shelf, file = copies[0]
+            data = shelf.load(file)
+            if data is None or all(each.stream is None for each in read_letters(shelf, file)):
+                continue
+            requested += name.letters
+            target, queued = host_of(name) or shelf, File(name, queued=True)
+            if (target, queued) not in copies:
+                target.save(queued, data)
+                for other, copy in copies:
+                    other.remove(copy)
+        return requested
+
+    def purge(self) -> int:
+        for copies in self._copies.values():
+            for shelf, file in copies:
+                shelf.remove(file)
+        return self.count()
