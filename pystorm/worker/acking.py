@@ -61,6 +61,8 @@ class Acks:
         self._cursor = task.cursor
         self._on_own_thread = task.on_own_thread
         self._holding = WeakSet[Delivery]()
+        self._any_let_go = False
+        self._let_go_at = 0.0
         self.automatic = True
         self.failures = deque[Failed]()
         self.in_a_row = 0
@@ -175,10 +177,21 @@ class Acks:
         if acked:
             self._succeeded(tuples[0]._origin, acked)
 
-    def awaited_until(self, patience_secs: float) -> float:
-        """When the last tuple that the bolt could still ack will have timed out; 0 if none can."""
+    def awaited_until(self, patience_secs: float, now: float) -> float:
+        """When to give up on the tuples that the bolt could still ack; 0 if there are none.
+
+        A bolt that is still answering is working through a queue, and untracked tuples in that
+        queue exist nowhere else. So each answer starts the wait afresh.
+        """
         with self._task.lock:
-            return max((each.held_at + patience_secs for each in self._holding), default=0.0)
+            if self._any_let_go:
+                self._any_let_go, self._let_go_at = False, now
+            since = (max(each.held_at, self._let_go_at) + patience_secs for each in self._holding)
+            return max(since, default=0.0)
+
+    def count_held(self) -> int:
+        with self._task.lock:
+            return sum(each.held for each in self._holding)
 
     def _succeeded(self, delivery: Any, count: int) -> None:
         self._task.stats.acked += count
@@ -189,6 +202,7 @@ class Acks:
     def _let_go(self, tup: Tuple) -> None:
         delivery: Any = tup._origin
         delivery.held -= 1
+        self._any_let_go = True
         if not delivery.held:
             self._holding.discard(delivery)
 

@@ -428,7 +428,7 @@ class BoltTask(Task):
         if owes_totals and ending.input_ended:
             self._give_totals()
             return now
-        if not owes_totals and self._acks.awaited_until(self.settings.timeout_secs) > now:
+        if not owes_totals and self._acks.awaited_until(self._patience_secs(), now) > now:
             return now + _HELD_POLL_SECS
         with self.lock:
             self.flush()
@@ -437,9 +437,21 @@ class BoltTask(Task):
                 return now
         if ending.quiet and not self.end_sent:
             self._tick_at = NOTHING_DUE
+            if held := self._acks.count_held():
+                self.logger.warning(
+                    "The input has ended, and %d tuples that %r kept were never acked or failed. "
+                    "Any that are untracked are dropped.",
+                    held,
+                    self.me.id,
+                )
             self.send_end(ending.complete)
         self.set_done(self.end_sent and not self.outbox.blocked)
         return NOTHING_DUE
+
+    def _patience_secs(self) -> float:
+        """How long to wait for an answer to a held tuple, which may come only with a tick."""
+        ticking = self._tick_at != NOTHING_DUE and defines(self.component, "process_tick")
+        return self.settings.timeout_secs + ((self.settings.tick_secs or 0) if ticking else 0)
 
     def _give_totals(self) -> None:
         self._totals_given = True

@@ -197,3 +197,38 @@ def test_a_spout_may_emit_from_ack_after_it_has_finished():
                 self.emit([tup_id + 1], tup_id + 1)
 
     assert run(chain(Relay([[0]]), Sum()))["bolt1"] == [(15,)]
+
+
+TIMEOUT = "topology.message.timeout.secs"
+TICK = "topology.tick.tuple.freq.secs"
+
+
+class DrainsOnTicks(Bolt):
+    outputs = ["value"]
+    auto_ack = False
+
+    def __init__(self, per_tick):
+        self.per_tick, self.held = per_tick, []
+
+    def process(self, tup):
+        self.held.append(tup)
+
+    def process_tick(self, tup):
+        for _ in range(min(self.per_tick, len(self.held))):
+            self.emit(self.held[-1].values)
+            self.ack(self.held.pop())
+
+
+@pytest.mark.parametrize(("tick_secs", "per_tick"), [(0.02, 1), (0.6, 40)])
+def test_the_end_waits_for_a_bolt_that_works_through_held_tuples(tick_secs, per_tick):
+    topology = chain(numbers(40, tracked=False), DrainsOnTicks(per_tick))
+
+    result = run(topology, config={TIMEOUT: 0.4, TICK: tick_secs})
+
+    assert len(result["bolt1"]) == 40
+
+
+def test_held_tuples_that_the_end_gives_up_on_are_reported(caplog):
+    run(chain(numbers(3, tracked=False), Keep()), config={TIMEOUT: 0.1})
+
+    assert "3 tuples that 'bolt1' kept were never acked" in caplog.text
