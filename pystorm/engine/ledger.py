@@ -110,11 +110,20 @@ class Ledger(Generic[T]):
             self._progress = oldest, now
         return outcome
 
-    def overdue(self, now: float) -> Iterator[tuple[Batch[T], list[int], Lateness]]:
-        """The caller either decides these roots or leaves them to be offered again."""
+    def overdue(
+        self, now: float, parked_until: float = float("-inf")
+    ) -> Iterator[tuple[Batch[T], list[int], Lateness]]:
+        """The caller either decides these roots or leaves them to be offered again.
+
+        Roots that are only parked are not overdue before `parked_until`.
+        """
         moved, moved_at = self._progress
         for batch in [batch for batch in self._batches.values() if batch.deadline <= now]:
-            rows = [row for row in sorted(batch.undecided) if batch.extended.get(row, now) <= now]
+            late: Collection[int] = batch.undecided
+            if parked_until > now and not batch.checksum and not (late := batch.held):
+                batch.deadline = parked_until
+                continue
+            rows = [row for row in sorted(late) if batch.extended.get(row, now) <= now]
             if moved <= batch.id and now - moved_at < self._timeout_secs / 2:
                 yield batch, rows, Lateness.QUEUED
             else:

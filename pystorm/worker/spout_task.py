@@ -60,7 +60,8 @@ class SpoutTask(Task):
         # A successor in this place must not reuse the ids of batches that are still in flight.
         self._serial = self.new_id() % (1 << SERIAL_BITS - 1)
         self._tracks: bool | None = None
-        self._active = self._finished = False
+        self._active = self._finished = self._full = self._told_of_timeouts = False
+        self._parked_until = 0.0
         self._emitted_at = self._chores_at = self._resume_at = self._gather_until = 0.0
         self.cursor.room = 0
 
@@ -150,6 +151,12 @@ class SpoutTask(Task):
     def _replays_itself(self) -> bool:
         return self.component is not None and defines(self.component, "fail")
 
+    @property
+    def _spares_parked(self) -> bool:
+        """A tuple that is kept for `end_of_input` is not late while the spout is on its way there:
+        a replay would be kept too, and counted twice."""
+        return self._totals_downstream and self.host.plan.finite and not self._replays_itself
+
     def _pump(self, now: float) -> float:
         """Call `next_tuple` until it has nothing or there is no room. Returns when to again."""
         if now < self._resume_at:
@@ -159,7 +166,8 @@ class SpoutTask(Task):
         if now < self._gather_until and self._ledger.pending:
             return self._gather_until
         window_room = self._window_room(now) if self._tracks is not False else MAX_BATCH
-        if window_room <= 0:
+        self._full = window_room <= 0
+        if self._full:
             return now + _LONGEST_REST_SECS
         cursor, next_tuple = self.cursor, self._next_tuple
         cursor.room = room = granted = min(window_room, self.outbox.welcome_rows(), MAX_BATCH)
@@ -313,7 +321,7 @@ class SpoutTask(Task):
     def _send_retries(self, now: float) -> None:
         room = self._window.size - self._ledger.pending
         if room <= 0:
-            self._window_room(now)
+            self._full = self._window_room(now) <= 0
             return
         if self.outbox.blocked or not self.host.all_ready:
             return
@@ -343,7 +351,9 @@ class SpoutTask(Task):
 
     def _chores(self, now: float) -> None:
         self._chores_at = now + _CHORES_SECS
-        for batch, rows, lateness in self._ledger.overdue(now):
+        if self._spares_parked and not self.end_sent and (not self._full or self._ledger.in_flight):
+            self._parked_until = now + self.settings.timeout_secs
+        for batch, rows, lateness in self._ledger.overdue(now, self._parked_until):
             if rows:
                 self._timed_out(batch, rows, lateness, now)
         self.stats.pending = self._ledger.pending + len(self._retries)
@@ -360,6 +370,9 @@ class SpoutTask(Task):
         self._ledger.decide(batch, rows)
         secs = self.settings.timeout_secs
         error = f"No bolt acked or failed it within topology.message.timeout.secs ({secs:g})."
+        if not self._told_of_timeouts:
+            self._told_of_timeouts = True
+            self.logger.warning("A tuple timed out, and a replay may process it twice. %s", error)
         attempts = _DEFAULT_RETRY.attempts if ignored else None
         self._failed(
             batch, rows, Cause(self.me.id, error, attempts=attempts), now, int(not ignored)

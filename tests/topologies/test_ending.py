@@ -232,3 +232,42 @@ def test_held_tuples_that_the_end_gives_up_on_are_reported(caplog):
     run(chain(numbers(3, tracked=False), Keep()), config={TIMEOUT: 0.1})
 
     assert "3 tuples that 'bolt1' kept were never acked" in caplog.text
+
+
+class CountsAtTheEnd(Bolt):
+    outputs = ["value"]
+    auto_ack = False
+
+    def __init__(self):
+        self.held = []
+
+    def process(self, tup):
+        self.held.append(tup)
+
+    def end_of_input(self):
+        self.emit([len(self.held)])
+        for tup in self.held:
+            self.ack(tup)
+
+
+def test_tuples_kept_for_the_end_do_not_time_out_on_the_way_there():
+    class Lingers(Rows):
+        def activate(self):
+            self.ends_at = self.now() + 1.2
+
+        def finish(self):
+            if self.now() >= self.ends_at:
+                super().finish()
+
+    result = run(chain(Lingers([[1], [2], [3]]), CountsAtTheEnd()), config={TIMEOUT: 0.4})
+
+    assert result["bolt1"] == [(3,)]
+    assert not result.dead_letters
+
+
+def test_tuples_kept_for_the_end_time_out_aloud_when_they_fill_the_window(cluster, caplog):
+    config = {TIMEOUT: 0.1, "topology.max.spout.pending": 2}
+    cluster.submit("test", chain(numbers(5), CountsAtTheEnd()), config)
+
+    wait_for(lambda: stats(cluster, "source")["failed"])
+    assert "A tuple timed out" in caplog.text
