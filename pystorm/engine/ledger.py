@@ -27,6 +27,7 @@ class Batch(Generic[T]):
         self.payload = payload
         self.opened_at = now
         self.deadline = now + patience
+        self.moved_at = float("-inf")
         self.checksum = 0
         self.undecided = rows
         """A range until single roots need attention, and then a set."""
@@ -94,6 +95,7 @@ class Ledger(Generic[T]):
         for id, edge in report.edges.items():
             if batch := batches.get(id):
                 batch.checksum ^= edge
+                batch.moved_at = now
                 touched[id] = batch
         for root in report.resets:
             if batch := batches.get(root >> INDEX_BITS):
@@ -118,13 +120,18 @@ class Ledger(Generic[T]):
         Roots that are only parked are not overdue before `parked_until`.
         """
         moved, moved_at = self._progress
-        for batch in [batch for batch in self._batches.values() if batch.deadline <= now]:
+        lately, queue_moves = now - self._timeout_secs / 2, False
+        for batch in list(self._batches.values()):
+            # With several tasks at work, the latest report need not be of the oldest batch.
+            queue_moves = queue_moves or batch.moved_at > lately
+            if batch.deadline > now:
+                continue
             late: Collection[int] = batch.undecided
             if parked_until > now and not batch.checksum and not (late := batch.held):
                 batch.deadline = parked_until
                 continue
             rows = [row for row in sorted(late) if batch.extended.get(row, now) <= now]
-            if moved <= batch.id and now - moved_at < self._timeout_secs / 2:
+            if (moved <= batch.id and moved_at > lately) or (batch.checksum and queue_moves):
                 yield batch, rows, Lateness.QUEUED
             else:
                 yield batch, rows, Lateness.STUCK if batch.checksum else Lateness.IGNORED

@@ -32,6 +32,7 @@ _MAX_WAITING_RETRIES = 20_000
 _MAX_WAITING_RETRIES_IN_OUTAGE = 1000
 _MAX_JOINED_FRAMES = 256
 _HELD_POLL_SECS = 0.02
+_VOUCHES_PER_TIMEOUT = 16
 _OVERFLOW = "The back edge of a cycle overflowed."
 
 
@@ -64,7 +65,9 @@ class BoltTask(Task):
         widest = max((bolt.task_count for bolt, _ in plan.subscribers(self.me.id)), default=1)
         self._full_cells = _CELLS_PER_TARGET * max(widest, 2)
         self._tick_at = NOTHING_DUE
-        self._resume_at = 0.0
+        self._resume_at = self._vouch_at = 0.0
+        self._in_hand: Sequence[int] = ()
+        self._last_seen = (0, 0)
         self._totals_given = False
         if self.me.awaits_end and host.launch.resumed:
             host.spoil(f"Bolt {self.me.id!r} defines end_of_input, and a crash took its memory")
@@ -143,6 +146,23 @@ class BoltTask(Task):
         else:
             super().deliver(mail)
 
+    def nudge(self, now: float) -> None:
+        if now >= self._vouch_at and self.lock.acquire(blocking=False):
+            try:
+                self._vouch(now)
+            finally:
+                self.lock.release()
+        super().nudge(now)
+
+    def _vouch(self, now: float) -> None:
+        """A frame is reported only at its end, so slow work on one would pass for a hang. An edge
+        of zero changes no checksum, and shows the spout that its batches are moving."""
+        self._vouch_at = now + self.settings.timeout_secs / _VOUCHES_PER_TIMEOUT
+        tup = self.cursor.tup
+        if (seen := (tup._origin.serial, tup._index)) != self._last_seen:
+            self._last_seen = seen
+            self.tally.toggle_edge(0, self._in_hand)
+
     def _initialized(self) -> None:
         bolt = self.component
         self._by_rows = defines(bolt, "process_rows")
@@ -210,6 +230,7 @@ class BoltTask(Task):
             )
             return began
         frames = [frame, *self._more_of_the_same(frame)] if self._by_rows else [frame]
+        self._in_hand = frame.batches
         if self._by_rows:
             joined = [tup for each in frames for run in self._runs(each) for tup in run]
             retried = any(is_retry(id << INDEX_BITS) for each in frames for id in each.batches)
@@ -221,6 +242,7 @@ class BoltTask(Task):
                 self._handle(tuples, frame.batches[0] if uniform else None)
         now = monotonic()
         with self.lock:
+            self._in_hand = ()
             for each in frames:
                 self.tally.toggle_edge(each.edge, each.batches)
                 self._receiver.consumed(each, (now - began) / len(frames))

@@ -8,6 +8,7 @@ import pytest
 from pystorm import Bolt, EmitError, TopologyBuilder
 from pystorm.testing import run
 from support import (
+    Append,
     Collect,
     Counting,
     Feeder,
@@ -16,6 +17,7 @@ from support import (
     Shared,
     chain,
     finish,
+    lines_of,
     numbers,
     stats,
     wait_for,
@@ -332,3 +334,11 @@ def test_one_call_cannot_emit_without_bound(cluster):
     assert cluster.describe("test")["status"] == "ACTIVE"
     gate.set()
     assert cluster.wait("test", 30)["components"]["bolt2"]["executed"] == emitted[0]
+
+
+def test_a_slow_last_bolt_that_keeps_moving_gets_no_tuple_twice(cluster, tmp_path):
+    sink = Append(tmp_path / "seen", secs=0.2)
+
+    finish(cluster, chain(numbers(9), sink, config={TIMEOUT: 1.2}))
+
+    assert sorted(lines_of(tmp_path / "seen")) == [str(n) for n in range(9)]

@@ -130,3 +130,12 @@ def test_a_reassigned_slot_is_stopped_then_killed_before_its_successor_starts():
     assert steps == [[Stop(1)], [], [Kill(1)]]
     assert slots.exited(1, 5)
     assert list(slots.steps({1: new}, {}, 5)) == [Start(1, new, again=False)]
+
+
+def test_a_batch_behind_a_moving_one_is_queued_whatever_was_reported_last():
+    ledger = ledger_with(1, 2, 3)
+    ledger.apply(Report(0, {1: 0}), now=9)
+    ledger.apply(Report(0, {3: 0}), now=9.5)
+
+    assert [lateness for _, _, lateness in ledger.overdue(10)] == [Lateness.QUEUED] * 3
+    assert [lateness for _, _, lateness in ledger.overdue(20)] == [Lateness.STUCK] * 3
