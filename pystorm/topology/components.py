@@ -3,8 +3,10 @@
 import logging
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from types import CodeType
+from inspect import getattr_static
+from types import CodeType, FunctionType, MethodType
 from typing import Any
 
 from pystorm.topology.context import Context
@@ -187,9 +189,23 @@ def is_finite(spout: Spout) -> bool:
     members = (
         member for cls in type(spout).__mro__ if cls is not Spout for member in vars(cls).values()
     )
-    return any(
-        "finish" in _names(member.__code__) for member in members if hasattr(member, "__code__")
-    )
+    return any("finish" in _names(each.__code__) for member in members for each in layers(member))
+
+
+def layers(method: Any) -> list[FunctionType]:
+    """A method's function, and those that decorators may have hidden behind it."""
+    found: list[FunctionType] = []
+    todo = [getattr_static(method, "__wrapped__", None), method]
+    while todo:
+        each = todo.pop()
+        each = each.__func__ if isinstance(each, MethodType) else each
+        if isinstance(each, FunctionType) and each not in found:
+            found.append(each)
+            todo.append(vars(each).get("__wrapped__"))
+            for cell in each.__closure__ or ():
+                with suppress(ValueError):  # The variable has no value yet.
+                    todo.append(cell.cell_contents)
+    return found
 
 
 def _names(code: CodeType) -> Iterator[str]:

@@ -145,6 +145,7 @@ class SpoutTask(Task):
     def _initialized(self) -> None:
         self._next_tuple = self.call(self.component.next_tuple)
         self._hears_acks = defines(self.component, "ack")
+        self._hooks = {hook: self.call(getattr(self.component, hook)) for hook in ("ack", "fail")}
         self.install_emit(fast_emit.SPOUT, self.emit)
 
     @property
@@ -396,7 +397,7 @@ class SpoutTask(Task):
             self._raised(error, hook)
 
     def _tell_each(self, hook: str, ids: Iterable[Any]) -> None:
-        tell, remaining = self.call(getattr(self.component, hook)), iter(ids)
+        tell, remaining = self._hooks[hook], iter(ids)
         while True:
             try:
                 for tup_id in remaining:

@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from functools import partial
-from inspect import iscoroutinefunction
+from inspect import iscoroutine, iscoroutinefunction
 from time import monotonic, sleep, time
 from typing import Any, Final
 
@@ -28,7 +28,7 @@ from pystorm.engine.streak import Streak
 from pystorm.engine.tally import Tally
 from pystorm.engine.values import unpack
 from pystorm.state.dead_letters import DeadLetter, FileName, Owner
-from pystorm.topology.components import DEFAULT_STREAM, Component, defines
+from pystorm.topology.components import DEFAULT_STREAM, Component, defines, layers
 from pystorm.topology.context import Context
 from pystorm.topology.errors import EmitError, PystormError
 from pystorm.topology.metrics import Histogram, Metrics
@@ -147,13 +147,19 @@ class Task(ABC):
 
     def call(self, hook: Callable[..., Any]) -> Callable[..., Any]:
         """The hook itself or, for an `async def`, a function that runs it to its end."""
-        if not iscoroutinefunction(hook):
+        if not iscoroutinefunction(hook) and not any(map(iscoroutinefunction, layers(hook))):
             return hook
+        return lambda *arguments: self._finish_call(hook(*arguments))
+
+    def _finish_call(self, result: Any) -> Any:
+        # A decorator may have run the coroutine itself.
+        if not iscoroutine(result):
+            return result
         if self._async is None:
             import asyncio
 
             self._async = asyncio.Runner()
-        return lambda *arguments: self._async.run(hook(*arguments))
+        return self._async.run(result)
 
     def install_emit(self, form: Form, general: Callable[..., Any]) -> None:
         emit = general

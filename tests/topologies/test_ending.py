@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from pystorm import Bolt, Retry, Stream, TopologyBuilder, TopologyFailed
+from pystorm import Bolt, Retry, Spout, Stream, TopologyBuilder, TopologyFailed
 from pystorm.engine import outbox
 from pystorm.testing import run
 from support import Collect, Keep, Pass, Rows, Shared, chain, finish, numbers, stats, wait_for
@@ -271,3 +271,28 @@ def test_tuples_kept_for_the_end_time_out_aloud_when_they_fill_the_window(cluste
 
     wait_for(lambda: stats(cluster, "source")["failed"])
     assert "A tuple timed out" in caplog.text
+
+
+def traced(method):
+    def wrapper(*arguments):
+        return method(*arguments)
+
+    return wrapper
+
+
+def test_a_decorated_async_hook_is_run_to_its_end():
+    class Traced(Pass):
+        @traced
+        async def process(self, tup):
+            self.emit(tup.values)
+
+    assert run(chain(numbers(2), Traced()))["bolt1"] == [(0,), (1,)]
+
+
+def test_a_decorated_spout_is_known_to_be_finite():
+    class Traced(Spout):
+        @traced
+        def next_tuple(self):
+            self.finish()
+
+    assert chain(Traced()).plan().finite
