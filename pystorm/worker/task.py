@@ -144,6 +144,7 @@ class Task(ABC):
         finally:
             if self._async:
                 self._async.close()
+            self.write_letters()
 
     def call(self, hook: Callable[..., Any]) -> Callable[..., Any]:
         """The hook itself or, for an `async def`, a function that runs it to its end."""

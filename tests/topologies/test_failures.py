@@ -321,3 +321,13 @@ def test_a_revealed_secret_stays_out_of_errors(cluster, store, monkeypatch):
 def test_a_missing_secret_stops_the_start(cluster):
     with pytest.raises(TopologyFailed, match=r"Secret.env\('NO_SUCH'\) is not set"):
         finish(cluster, chain(numbers(1), config={"password": Secret.env("NO_SUCH")}))
+
+
+def test_a_dead_letter_from_cleanup_is_kept():
+    class Leftovers(Pass):
+        def cleanup(self):
+            self.dead_letter(["half a record"], "unfinished")
+
+    result = run(chain(numbers(1), Leftovers()))
+
+    assert [letter.error for letter in result.dead_letters] == ["unfinished"]
