@@ -316,8 +316,11 @@ class BoltTask(Task):
             except Exception as error:
                 self._raised(cursor.tup, error)
 
-    def _process_rows(self, tuples: list[Tuple]) -> None:
-        """A call that raises is repeated on each half, until the rows at fault stand alone."""
+    def _process_rows(self, tuples: list[Tuple]) -> bool:
+        """A call that raises is repeated on each half, until the rows at fault stand alone.
+
+        Returns whether it raised.
+        """
         whole = Delivery("", "", -1, 0.0)
         whole.roots = [union([tup._root for tup in tuples])]
         self.cursor.tup = Tuple((), 0, whole)
@@ -325,7 +328,7 @@ class BoltTask(Task):
             seals, lengths = self.seals, self.capture.lengths()
         try:
             self._process([tup.values for tup in tuples])
-            return
+            return False
         except Exception as error:
             with self.lock:
                 if seals == self.seals:
@@ -333,10 +336,13 @@ class BoltTask(Task):
             if len(tuples) == 1 or self.is_outage(error):
                 for tup in tuples:
                     self._raised(tup, error)
-                return
+                return True
+            of_whole = error
         half = len(tuples) // 2
-        self._process_rows(tuples[:half])
-        self._process_rows(tuples[half:])
+        if not any([self._process_rows(tuples[:half]), self._process_rows(tuples[half:])]):
+            # No row is at fault, but the rows were processed twice and this is the only sign.
+            self.report(of_whole)
+        return True
 
     def _raised(self, tup: Tuple, error: Exception) -> None:
         self._undisturbed = False

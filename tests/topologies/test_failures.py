@@ -331,3 +331,16 @@ def test_a_dead_letter_from_cleanup_is_kept():
     result = run(chain(numbers(1), Leftovers()))
 
     assert [letter.error for letter in result.dead_letters] == ["unfinished"]
+
+
+def test_an_error_of_process_rows_is_reported_though_its_halves_succeed():
+    class Blips(Bolt):
+        blipped = False
+
+        def process_rows(self, rows):
+            if len(rows) > 1 and not self.blipped:
+                self.blipped = True
+                raise ValueError("blip")
+
+    with pytest.raises(ValueError, match="blip"):
+        run(chain(numbers(100), Blips()))
