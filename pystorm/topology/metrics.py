@@ -22,7 +22,7 @@ class Gauge(Counter):
     __slots__ = ()
 
     def set(self, value: float) -> None:
-        self.value = value
+        self.value = float(value)
 
     def dec(self, amount: float = 1) -> None:
         self.value -= amount

@@ -14,7 +14,7 @@ from pystorm.engine.roots import INDEX_BITS, MAX_BATCH, SERIAL_BITS, UNTRACKED, 
 from pystorm.engine.window import Window
 from pystorm.state.dead_letters import FileName
 from pystorm.topology.components import defines
-from pystorm.topology.errors import EmitError
+from pystorm.topology.errors import EmitError, PystormError
 from pystorm.topology.retry import Retry
 from pystorm.worker import fast_emit
 from pystorm.worker.bell import Bell
@@ -358,7 +358,7 @@ class SpoutTask(Task):
             if rows:
                 self._timed_out(batch, rows, lateness, now)
         self.stats.pending = self._ledger.pending + len(self._retries)
-        self.stats.progress = self.component.progress()
+        self.stats.progress = _checked_progress(self.component.progress())
 
     def _timed_out(
         self, batch: Batch[Sent], rows: list[int], lateness: Lateness, now: float
@@ -416,6 +416,18 @@ class SpoutTask(Task):
         if hook == "next_tuple":
             self.streak.failed(now, hook, is_retry=False, outage=True, raised=True)
             self._resume_at = now + self.streak.next_pause()
+
+
+def _checked_progress(progress: Any) -> tuple[float, float] | None:
+    try:
+        if progress is None:
+            return None
+        done, total = progress
+        return None if total is None else (float(done), float(total))
+    except (TypeError, ValueError):
+        raise PystormError(
+            f"progress() returned {progress!r}. Return two numbers, (done, total), or None."
+        ) from None
 
 
 def _parts(block: Block) -> list[Block]:

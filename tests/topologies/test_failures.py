@@ -3,9 +3,10 @@
 import threading
 from collections import Counter
 
+import numpy
 import pytest
 
-from pystorm import Bolt, Reject, Retry, Secret, TopologyBuilder, TopologyFailed
+from pystorm import Bolt, PystormError, Reject, Retry, Secret, TopologyBuilder, TopologyFailed
 from pystorm.state.dead_letters import DeadLetters
 from pystorm.testing import run
 from support import (
@@ -344,3 +345,31 @@ def test_an_error_of_process_rows_is_reported_though_its_halves_succeed():
 
     with pytest.raises(ValueError, match="blip"):
         run(chain(numbers(100), Blips()))
+
+
+def test_a_gauge_that_is_set_to_no_number_fails_the_call_and_not_the_worker():
+    class Measures(Bolt):
+        def process(self, tup):
+            self.metrics.gauge("level").set(None)
+
+    with pytest.raises(TypeError, match="NoneType"):
+        run(chain(numbers(1), Measures()), timeout=10)
+
+
+class Progressing(Rows):
+    def __init__(self, progress):
+        super().__init__([[1]])
+        self.answer = progress
+
+    def progress(self):
+        return self.answer
+
+
+@pytest.mark.parametrize("progress", [(numpy.int64(1), 2), (1, None)])
+def test_progress_takes_any_numbers_and_an_unknown_total(progress):
+    assert run(chain(Progressing(progress)), timeout=10)["source"] == [(1,)]
+
+
+def test_progress_of_the_wrong_shape_is_explained():
+    with pytest.raises(PystormError, match=r"returned 0.5. Return two numbers"):
+        run(chain(Progressing(0.5)), timeout=10)
