@@ -12,7 +12,7 @@ from collections.abc import Callable
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
 from enum import Enum
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any
 from uuid import UUID
 
@@ -85,7 +85,7 @@ def _take_apart(value: Any, cls: Any) -> tuple[int, list[Any]]:
     if isinstance(value, tuple) and hasattr(cls, "_fields"):
         return _NAMED_TUPLE, [name_class(cls), list(value)]
     if dataclasses.is_dataclass(cls):
-        return _DATACLASS, [name_class(cls), {name: getattr(value, name) for name in _names(cls)}]  # type: ignore[arg-type]
+        return _DATACLASS, [name_class(cls), _attributes(value, cls)]  # type: ignore[arg-type]
     if is_numpy(value):
         descr = sys.modules["numpy"].lib.format.dtype_to_descr(value.dtype)
         data = value.ravel().tolist() if value.dtype.hasobject else value.tobytes()
@@ -99,6 +99,18 @@ def _take_apart(value: Any, cls: Any) -> tuple[int, list[Any]]:
 def is_numpy(value: Any) -> bool:
     numpy = sys.modules.get("numpy")
     return numpy is not None and (type(value) is numpy.ndarray or isinstance(value, numpy.generic))
+
+
+def _attributes(value: Any, cls: Any) -> dict[str, Any]:
+    """The fields, and what `__post_init__` has set besides: it does not run again on arrival."""
+    found = {name: getattr(value, name) for name in _names(cls)}
+    if hasattr(cls, "__post_init__"):
+        for name, extra in getattr(value, "__dict__", {}).items():
+            if not name.startswith("__") and not isinstance(
+                getattr(cls, name, None), cached_property
+            ):
+                found.setdefault(name, extra)
+    return found
 
 
 @lru_cache(maxsize=1024)

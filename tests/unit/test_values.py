@@ -1,10 +1,12 @@
 """Properties of the codec and of the key hash."""
 
 import enum
+import threading
 from collections import Counter, namedtuple
 from dataclasses import dataclass, field
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
+from functools import cached_property
 from ipaddress import IPv4Address
 
 import numpy
@@ -207,3 +209,22 @@ def test_keys_spread_evenly(tasks, make):
 
     assert sorted(shares) == list(range(tasks))
     assert 850 < min(shares.values()) <= max(shares.values()) < 1150
+
+
+@dataclass
+class Square:
+    side: int
+
+    def __post_init__(self):
+        self.area = self.side**2
+
+    @cached_property
+    def lock(self):
+        return threading.Lock()
+
+
+def test_a_dataclass_keeps_what_post_init_set_and_leaves_its_caches():
+    square = Square(3)
+    assert square.lock
+
+    assert vars(travelled(square)) == {"side": 3, "area": 9}
