@@ -43,12 +43,21 @@ class Failures:
         if not acks.failures:
             return False
         failures = [acks.failures.popleft() for _ in range(len(acks.failures))]
+        was_failing = streak.failing
         run_starts = len(failures) - min(acks.in_a_row, len(failures))
         shown = [shorten(repr(tuple(failure.tup.values))) for failure in failures]
         for failure, values in zip(failures[run_starts:], shown[run_starts:], strict=True):
             self._count(failure, values, now)
         for index, (failure, values) in enumerate(zip(failures, shown, strict=True)):
             self._settle(failure, values, streak.failing and index >= run_starts, now)
+        if streak.failing and not was_failing and not failures[-1].raised:
+            # With no exception to report, the topology would stand still and say nothing.
+            self._task.logger.warning(
+                "%r has called fail() %d times in a row, which counts as an outage: those tuples "
+                "are retried until one succeeds. For a bad tuple, raise Reject(reason) instead.",
+                self._task.me.id,
+                streak.length,
+            )
         if streak.hopeless and self._task.host.plan.finite:
             self._task.give_up(failures[-1].error or Exception(), "keeps raising")
         return streak.failing

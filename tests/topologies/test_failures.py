@@ -373,3 +373,13 @@ def test_progress_takes_any_numbers_and_an_unknown_total(progress):
 def test_progress_of_the_wrong_shape_is_explained():
     with pytest.raises(PystormError, match=r"returned 0.5. Return two numbers"):
         run(chain(Progressing(0.5)), timeout=10)
+
+
+def test_an_outage_of_failures_by_hand_is_logged(cluster, caplog):
+    class Refuses(Bolt):
+        def process(self, tup):
+            self.fail(tup)
+
+    cluster.submit("test", chain(numbers(50), Refuses()))
+
+    wait_for(lambda: "'bolt1' has called fail()" in caplog.text, timeout=10)
