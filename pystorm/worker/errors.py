@@ -1,5 +1,6 @@
 """Describes exceptions of user code, and remembers a task's latest."""
 
+import select
 import time
 import traceback
 from pathlib import Path
@@ -9,6 +10,7 @@ from pystorm.cluster.messages import MAX_ERRORS, ErrorReport
 from pystorm.topology.errors import PystormError
 from pystorm.topology.secret import redact
 
+_STDOUT = 1
 _MAX_TEXT = 2000
 _MAX_CACHED_STACKS = 1000
 _OWN_CODE = (str(Path(__file__).parents[1]) + "/", "<pystorm")
@@ -55,6 +57,15 @@ def describe(error: BaseException) -> Described:
     elif isinstance(error, BaseExceptionGroup):
         text = "".join(traceback.format_exception(error))
     return Described(summary, shorten(text, 10 * _MAX_TEXT), key)
+
+
+def is_closed_output(error: BaseException) -> bool:
+    """As after `| head`. This is a connection error, but no amount of waiting cures it."""
+    if not isinstance(error, BrokenPipeError):
+        return False
+    output = select.poll()
+    output.register(_STDOUT, select.POLLOUT)
+    return any(events & (select.POLLERR | select.POLLHUP) for _, events in output.poll(0))
 
 
 class ErrorLog:

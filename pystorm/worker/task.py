@@ -36,7 +36,7 @@ from pystorm.topology.plan import StreamPlan
 from pystorm.topology.settings import read_settings, with_defaults
 from pystorm.topology.tuples import values_class
 from pystorm.worker.bell import Bell
-from pystorm.worker.errors import Described, ErrorLog, describe, shorten
+from pystorm.worker.errors import Described, ErrorLog, describe, is_closed_output, shorten
 from pystorm.worker.fast_emit import Cursor, FastEmit, Form
 from pystorm.worker.host import Host, Stopping
 from pystorm.worker.letterbox import LetterBox, Replay, make_letter
@@ -307,6 +307,8 @@ class Task(ABC):
         self.stats.raised += 1
         if self._errors.add(described):
             self.host.changed()
+        if is_closed_output(error):
+            self.host.fail(f"{self.me.id!r} cannot print: whatever read the output has closed it.")
         if self.host.observer:
             self.host.observer.raised(self.me.id, error)
             if self.host.observer.stops_at_error:

@@ -1,5 +1,7 @@
 """Retries, outages and dead letters."""
 
+import os
+import subprocess
 import threading
 from collections import Counter
 
@@ -10,6 +12,7 @@ from pystorm import Bolt, PystormError, Reject, Retry, Secret, TopologyBuilder, 
 from pystorm.state.dead_letters import DeadLetters
 from pystorm.testing import run
 from support import (
+    PYSTORM,
     Collect,
     Counting,
     Feeder,
@@ -383,3 +386,31 @@ def test_an_outage_of_failures_by_hand_is_logged(cluster, caplog):
     cluster.submit("test", chain(numbers(50), Refuses()))
 
     wait_for(lambda: "'bolt1' has called fail()" in caplog.text, timeout=10)
+
+
+PRINTS = """
+from pystorm import Bolt, TopologyBuilder
+from pystorm.connectors.files import FileSpout
+
+class Print(Bolt):
+    def process(self, tup):
+        print(tup.values.line)
+
+builder = TopologyBuilder()
+builder.set_spout("lines", FileSpout(__file__))
+builder.set_bolt("print", Print()).shuffle_grouping("lines")
+topology = builder.create_topology()
+"""
+
+
+def test_printing_to_a_closed_pipe_is_no_outage(tmp_path):
+    (tmp_path / "prints.py").write_text(PRINTS)
+    reader, writer = os.pipe()
+    os.close(reader)
+
+    with open(writer, "wb") as output:
+        command = [*PYSTORM, "local", tmp_path / "prints.py"]
+        ended = subprocess.run(command, stdout=output, stderr=subprocess.PIPE, timeout=20)
+
+    assert ended.returncode == 1
+    assert b"'print' cannot print" in ended.stderr
