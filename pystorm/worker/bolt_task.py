@@ -32,6 +32,7 @@ _MAX_WAITING_RETRIES = 20_000
 _MAX_WAITING_RETRIES_IN_OUTAGE = 1000
 _MAX_JOINED_FRAMES = 256
 _HELD_POLL_SECS = 0.02
+_VOUCHES_PER_TIMEOUT = 16
 _OVERFLOW = "The back edge of a cycle overflowed."
 
 
@@ -64,7 +65,9 @@ class BoltTask(Task):
         widest = max((bolt.task_count for bolt, _ in plan.subscribers(self.me.id)), default=1)
         self._full_cells = _CELLS_PER_TARGET * max(widest, 2)
         self._tick_at = NOTHING_DUE
-        self._resume_at = 0.0
+        self._resume_at = self._vouch_at = 0.0
+        self._in_hand: Sequence[int] = ()
+        self._last_seen = (0, 0)
         self._totals_given = False
         if self.me.awaits_end and host.launch.resumed:
             host.spoil(f"Bolt {self.me.id!r} defines end_of_input, and a crash took its memory")
@@ -143,6 +146,23 @@ class BoltTask(Task):
         else:
             super().deliver(mail)
 
+    def nudge(self, now: float) -> None:
+        if now >= self._vouch_at and self.lock.acquire(blocking=False):
+            try:
+                self._vouch(now)
+            finally:
+                self.lock.release()
+        super().nudge(now)
+
+    def _vouch(self, now: float) -> None:
+        """A frame is reported only at its end, so slow work on one would pass for a hang. An edge
+        of zero changes no checksum, and shows the spout that its batches are moving."""
+        self._vouch_at = now + self.settings.timeout_secs / _VOUCHES_PER_TIMEOUT
+        tup = self.cursor.tup
+        if (seen := (tup._origin.serial, tup._index)) != self._last_seen:
+            self._last_seen = seen
+            self.tally.toggle_edge(0, self._in_hand)
+
     def _initialized(self) -> None:
         bolt = self.component
         self._by_rows = defines(bolt, "process_rows")
@@ -210,6 +230,7 @@ class BoltTask(Task):
             )
             return began
         frames = [frame, *self._more_of_the_same(frame)] if self._by_rows else [frame]
+        self._in_hand = frame.batches
         if self._by_rows:
             joined = [tup for each in frames for run in self._runs(each) for tup in run]
             retried = any(is_retry(id << INDEX_BITS) for each in frames for id in each.batches)
@@ -221,6 +242,7 @@ class BoltTask(Task):
                 self._handle(tuples, frame.batches[0] if uniform else None)
         now = monotonic()
         with self.lock:
+            self._in_hand = ()
             for each in frames:
                 self.tally.toggle_edge(each.edge, each.batches)
                 self._receiver.consumed(each, (now - began) / len(frames))
@@ -294,8 +316,11 @@ class BoltTask(Task):
             except Exception as error:
                 self._raised(cursor.tup, error)
 
-    def _process_rows(self, tuples: list[Tuple]) -> None:
-        """A call that raises is repeated on each half, until the rows at fault stand alone."""
+    def _process_rows(self, tuples: list[Tuple]) -> bool:
+        """A call that raises is repeated on each half, until the rows at fault stand alone.
+
+        Returns whether it raised.
+        """
         whole = Delivery("", "", -1, 0.0)
         whole.roots = [union([tup._root for tup in tuples])]
         self.cursor.tup = Tuple((), 0, whole)
@@ -303,7 +328,7 @@ class BoltTask(Task):
             seals, lengths = self.seals, self.capture.lengths()
         try:
             self._process([tup.values for tup in tuples])
-            return
+            return False
         except Exception as error:
             with self.lock:
                 if seals == self.seals:
@@ -311,10 +336,13 @@ class BoltTask(Task):
             if len(tuples) == 1 or self.is_outage(error):
                 for tup in tuples:
                     self._raised(tup, error)
-                return
+                return True
+            of_whole = error
         half = len(tuples) // 2
-        self._process_rows(tuples[:half])
-        self._process_rows(tuples[half:])
+        if not any([self._process_rows(tuples[:half]), self._process_rows(tuples[half:])]):
+            # No row is at fault, but the rows were processed twice and this is the only sign.
+            self.report(of_whole)
+        return True
 
     def _raised(self, tup: Tuple, error: Exception) -> None:
         self._undisturbed = False
@@ -428,7 +456,7 @@ class BoltTask(Task):
         if owes_totals and ending.input_ended:
             self._give_totals()
             return now
-        if not owes_totals and self._acks.awaited_until(self.settings.timeout_secs) > now:
+        if not owes_totals and self._acks.awaited_until(self._patience_secs(), now) > now:
             return now + _HELD_POLL_SECS
         with self.lock:
             self.flush()
@@ -437,9 +465,21 @@ class BoltTask(Task):
                 return now
         if ending.quiet and not self.end_sent:
             self._tick_at = NOTHING_DUE
+            if held := self._acks.count_held():
+                self.logger.warning(
+                    "The input has ended, and %d tuples that %r kept were never acked or failed. "
+                    "Any that are untracked are dropped.",
+                    held,
+                    self.me.id,
+                )
             self.send_end(ending.complete)
         self.set_done(self.end_sent and not self.outbox.blocked)
         return NOTHING_DUE
+
+    def _patience_secs(self) -> float:
+        """How long to wait for an answer to a held tuple, which may come only with a tick."""
+        ticking = self._tick_at != NOTHING_DUE and defines(self.component, "process_tick")
+        return self.settings.timeout_secs + ((self.settings.tick_secs or 0) if ticking else 0)
 
     def _give_totals(self) -> None:
         self._totals_given = True

@@ -14,7 +14,7 @@ from pystorm.engine.roots import INDEX_BITS, MAX_BATCH, SERIAL_BITS, UNTRACKED, 
 from pystorm.engine.window import Window
 from pystorm.state.dead_letters import FileName
 from pystorm.topology.components import defines
-from pystorm.topology.errors import EmitError
+from pystorm.topology.errors import EmitError, PystormError
 from pystorm.topology.retry import Retry
 from pystorm.worker import fast_emit
 from pystorm.worker.bell import Bell
@@ -60,7 +60,8 @@ class SpoutTask(Task):
         # A successor in this place must not reuse the ids of batches that are still in flight.
         self._serial = self.new_id() % (1 << SERIAL_BITS - 1)
         self._tracks: bool | None = None
-        self._active = self._finished = False
+        self._active = self._finished = self._full = self._told_of_timeouts = False
+        self._parked_until = 0.0
         self._emitted_at = self._chores_at = self._resume_at = self._gather_until = 0.0
         self.cursor.room = 0
 
@@ -144,11 +145,18 @@ class SpoutTask(Task):
     def _initialized(self) -> None:
         self._next_tuple = self.call(self.component.next_tuple)
         self._hears_acks = defines(self.component, "ack")
+        self._hooks = {hook: self.call(getattr(self.component, hook)) for hook in ("ack", "fail")}
         self.install_emit(fast_emit.SPOUT, self.emit)
 
     @property
     def _replays_itself(self) -> bool:
         return self.component is not None and defines(self.component, "fail")
+
+    @property
+    def _spares_parked(self) -> bool:
+        """A tuple that is kept for `end_of_input` is not late while the spout is on its way there:
+        a replay would be kept too, and counted twice."""
+        return self._totals_downstream and self.host.plan.finite and not self._replays_itself
 
     def _pump(self, now: float) -> float:
         """Call `next_tuple` until it has nothing or there is no room. Returns when to again."""
@@ -159,7 +167,8 @@ class SpoutTask(Task):
         if now < self._gather_until and self._ledger.pending:
             return self._gather_until
         window_room = self._window_room(now) if self._tracks is not False else MAX_BATCH
-        if window_room <= 0:
+        self._full = window_room <= 0
+        if self._full:
             return now + _LONGEST_REST_SECS
         cursor, next_tuple = self.cursor, self._next_tuple
         cursor.room = room = granted = min(window_room, self.outbox.welcome_rows(), MAX_BATCH)
@@ -313,7 +322,7 @@ class SpoutTask(Task):
     def _send_retries(self, now: float) -> None:
         room = self._window.size - self._ledger.pending
         if room <= 0:
-            self._window_room(now)
+            self._full = self._window_room(now) <= 0
             return
         if self.outbox.blocked or not self.host.all_ready:
             return
@@ -343,11 +352,13 @@ class SpoutTask(Task):
 
     def _chores(self, now: float) -> None:
         self._chores_at = now + _CHORES_SECS
-        for batch, rows, lateness in self._ledger.overdue(now):
+        if self._spares_parked and not self.end_sent and (not self._full or self._ledger.in_flight):
+            self._parked_until = now + self.settings.timeout_secs
+        for batch, rows, lateness in self._ledger.overdue(now, self._parked_until):
             if rows:
                 self._timed_out(batch, rows, lateness, now)
         self.stats.pending = self._ledger.pending + len(self._retries)
-        self.stats.progress = self.component.progress()
+        self.stats.progress = _checked_progress(self.component.progress())
 
     def _timed_out(
         self, batch: Batch[Sent], rows: list[int], lateness: Lateness, now: float
@@ -360,6 +371,9 @@ class SpoutTask(Task):
         self._ledger.decide(batch, rows)
         secs = self.settings.timeout_secs
         error = f"No bolt acked or failed it within topology.message.timeout.secs ({secs:g})."
+        if not self._told_of_timeouts:
+            self._told_of_timeouts = True
+            self.logger.warning("A tuple timed out, and a replay may process it twice. %s", error)
         attempts = _DEFAULT_RETRY.attempts if ignored else None
         self._failed(
             batch, rows, Cause(self.me.id, error, attempts=attempts), now, int(not ignored)
@@ -383,7 +397,7 @@ class SpoutTask(Task):
             self._raised(error, hook)
 
     def _tell_each(self, hook: str, ids: Iterable[Any]) -> None:
-        tell, remaining = self.call(getattr(self.component, hook)), iter(ids)
+        tell, remaining = self._hooks[hook], iter(ids)
         while True:
             try:
                 for tup_id in remaining:
@@ -402,6 +416,18 @@ class SpoutTask(Task):
         if hook == "next_tuple":
             self.streak.failed(now, hook, is_retry=False, outage=True, raised=True)
             self._resume_at = now + self.streak.next_pause()
+
+
+def _checked_progress(progress: Any) -> tuple[float, float] | None:
+    try:
+        if progress is None:
+            return None
+        done, total = progress
+        return None if total is None else (float(done), float(total))
+    except (TypeError, ValueError):
+        raise PystormError(
+            f"progress() returned {progress!r}. Return two numbers, (done, total), or None."
+        ) from None
 
 
 def _parts(block: Block) -> list[Block]:

@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 from copy import deepcopy
 from functools import partial
-from inspect import iscoroutinefunction
+from inspect import iscoroutine, iscoroutinefunction
 from time import monotonic, sleep, time
 from typing import Any, Final
 
@@ -28,7 +28,7 @@ from pystorm.engine.streak import Streak
 from pystorm.engine.tally import Tally
 from pystorm.engine.values import unpack
 from pystorm.state.dead_letters import DeadLetter, FileName, Owner
-from pystorm.topology.components import DEFAULT_STREAM, Component, defines
+from pystorm.topology.components import DEFAULT_STREAM, Component, defines, layers
 from pystorm.topology.context import Context
 from pystorm.topology.errors import EmitError, PystormError
 from pystorm.topology.metrics import Histogram, Metrics
@@ -36,7 +36,7 @@ from pystorm.topology.plan import StreamPlan
 from pystorm.topology.settings import read_settings, with_defaults
 from pystorm.topology.tuples import values_class
 from pystorm.worker.bell import Bell
-from pystorm.worker.errors import Described, ErrorLog, describe, shorten
+from pystorm.worker.errors import Described, ErrorLog, describe, is_closed_output, shorten
 from pystorm.worker.fast_emit import Cursor, FastEmit, Form
 from pystorm.worker.host import Host, Stopping
 from pystorm.worker.letterbox import LetterBox, Replay, make_letter
@@ -144,16 +144,23 @@ class Task(ABC):
         finally:
             if self._async:
                 self._async.close()
+            self.write_letters()
 
     def call(self, hook: Callable[..., Any]) -> Callable[..., Any]:
         """The hook itself or, for an `async def`, a function that runs it to its end."""
-        if not iscoroutinefunction(hook):
+        if not iscoroutinefunction(hook) and not any(map(iscoroutinefunction, layers(hook))):
             return hook
+        return lambda *arguments: self._finish_call(hook(*arguments))
+
+    def _finish_call(self, result: Any) -> Any:
+        # A decorator may have run the coroutine itself.
+        if not iscoroutine(result):
+            return result
         if self._async is None:
             import asyncio
 
             self._async = asyncio.Runner()
-        return lambda *arguments: self._async.run(hook(*arguments))
+        return self._async.run(result)
 
     def install_emit(self, form: Form, general: Callable[..., Any]) -> None:
         emit = general
@@ -300,6 +307,8 @@ class Task(ABC):
         self.stats.raised += 1
         if self._errors.add(described):
             self.host.changed()
+        if is_closed_output(error):
+            self.host.fail(f"{self.me.id!r} cannot print: whatever read the output has closed it.")
         if self.host.observer:
             self.host.observer.raised(self.me.id, error)
             if self.host.observer.stops_at_error:

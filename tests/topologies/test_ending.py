@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from pystorm import Bolt, Retry, Stream, TopologyBuilder, TopologyFailed
+from pystorm import Bolt, Retry, Spout, Stream, TopologyBuilder, TopologyFailed
 from pystorm.engine import outbox
 from pystorm.testing import run
 from support import Collect, Keep, Pass, Rows, Shared, chain, finish, numbers, stats, wait_for
@@ -197,3 +197,102 @@ def test_a_spout_may_emit_from_ack_after_it_has_finished():
                 self.emit([tup_id + 1], tup_id + 1)
 
     assert run(chain(Relay([[0]]), Sum()))["bolt1"] == [(15,)]
+
+
+TIMEOUT = "topology.message.timeout.secs"
+TICK = "topology.tick.tuple.freq.secs"
+
+
+class DrainsOnTicks(Bolt):
+    outputs = ["value"]
+    auto_ack = False
+
+    def __init__(self, per_tick):
+        self.per_tick, self.held = per_tick, []
+
+    def process(self, tup):
+        self.held.append(tup)
+
+    def process_tick(self, tup):
+        for _ in range(min(self.per_tick, len(self.held))):
+            self.emit(self.held[-1].values)
+            self.ack(self.held.pop())
+
+
+@pytest.mark.parametrize(("tick_secs", "per_tick"), [(0.02, 1), (0.6, 40)])
+def test_the_end_waits_for_a_bolt_that_works_through_held_tuples(tick_secs, per_tick):
+    topology = chain(numbers(40, tracked=False), DrainsOnTicks(per_tick))
+
+    result = run(topology, config={TIMEOUT: 0.4, TICK: tick_secs})
+
+    assert len(result["bolt1"]) == 40
+
+
+def test_held_tuples_that_the_end_gives_up_on_are_reported(caplog):
+    run(chain(numbers(3, tracked=False), Keep()), config={TIMEOUT: 0.1})
+
+    assert "3 tuples that 'bolt1' kept were never acked" in caplog.text
+
+
+class CountsAtTheEnd(Bolt):
+    outputs = ["value"]
+    auto_ack = False
+
+    def __init__(self):
+        self.held = []
+
+    def process(self, tup):
+        self.held.append(tup)
+
+    def end_of_input(self):
+        self.emit([len(self.held)])
+        for tup in self.held:
+            self.ack(tup)
+
+
+def test_tuples_kept_for_the_end_do_not_time_out_on_the_way_there():
+    class Lingers(Rows):
+        def activate(self):
+            self.ends_at = self.now() + 1.2
+
+        def finish(self):
+            if self.now() >= self.ends_at:
+                super().finish()
+
+    result = run(chain(Lingers([[1], [2], [3]]), CountsAtTheEnd()), config={TIMEOUT: 0.4})
+
+    assert result["bolt1"] == [(3,)]
+    assert not result.dead_letters
+
+
+def test_tuples_kept_for_the_end_time_out_aloud_when_they_fill_the_window(cluster, caplog):
+    config = {TIMEOUT: 0.1, "topology.max.spout.pending": 2}
+    cluster.submit("test", chain(numbers(5), CountsAtTheEnd()), config)
+
+    wait_for(lambda: stats(cluster, "source")["failed"])
+    assert "A tuple timed out" in caplog.text
+
+
+def traced(method):
+    def wrapper(*arguments):
+        return method(*arguments)
+
+    return wrapper
+
+
+def test_a_decorated_async_hook_is_run_to_its_end():
+    class Traced(Pass):
+        @traced
+        async def process(self, tup):
+            self.emit(tup.values)
+
+    assert run(chain(numbers(2), Traced()))["bolt1"] == [(0,), (1,)]
+
+
+def test_a_decorated_spout_is_known_to_be_finite():
+    class Traced(Spout):
+        @traced
+        def next_tuple(self):
+            self.finish()
+
+    assert chain(Traced()).plan().finite

@@ -1,15 +1,19 @@
 """Retries, outages and dead letters."""
 
+import os
+import subprocess
 import threading
 from collections import Counter
 
+import numpy
 import pytest
 
-from pystorm import Bolt, Reject, Retry, Secret, TopologyBuilder, TopologyFailed
+from pystorm import Bolt, PystormError, Reject, Retry, Secret, TopologyBuilder, TopologyFailed
 from pystorm.state.collection import Collection
 from pystorm.state.dead_letters import DeadLetters
 from pystorm.testing import run
 from support import (
+    PYSTORM,
     Collect,
     Counting,
     Feeder,
@@ -322,3 +326,92 @@ def test_a_revealed_secret_stays_out_of_errors(cluster, store, monkeypatch):
 def test_a_missing_secret_stops_the_start(cluster):
     with pytest.raises(TopologyFailed, match=r"Secret.env\('NO_SUCH'\) is not set"):
         finish(cluster, chain(numbers(1), config={"password": Secret.env("NO_SUCH")}))
+
+
+def test_a_dead_letter_from_cleanup_is_kept():
+    class Leftovers(Pass):
+        def cleanup(self):
+            self.dead_letter(["half a record"], "unfinished")
+
+    result = run(chain(numbers(1), Leftovers()))
+
+    assert [letter.error for letter in result.dead_letters] == ["unfinished"]
+
+
+def test_an_error_of_process_rows_is_reported_though_its_halves_succeed():
+    class Blips(Bolt):
+        blipped = False
+
+        def process_rows(self, rows):
+            if len(rows) > 1 and not self.blipped:
+                self.blipped = True
+                raise ValueError("blip")
+
+    with pytest.raises(ValueError, match="blip"):
+        run(chain(numbers(100), Blips()))
+
+
+def test_a_gauge_that_is_set_to_no_number_fails_the_call_and_not_the_worker():
+    class Measures(Bolt):
+        def process(self, tup):
+            self.metrics.gauge("level").set(None)
+
+    with pytest.raises(TypeError, match="NoneType"):
+        run(chain(numbers(1), Measures()), timeout=10)
+
+
+class Progressing(Rows):
+    def __init__(self, progress):
+        super().__init__([[1]])
+        self.answer = progress
+
+    def progress(self):
+        return self.answer
+
+
+@pytest.mark.parametrize("progress", [(numpy.int64(1), 2), (1, None)])
+def test_progress_takes_any_numbers_and_an_unknown_total(progress):
+    assert run(chain(Progressing(progress)), timeout=10)["source"] == [(1,)]
+
+
+def test_progress_of_the_wrong_shape_is_explained():
+    with pytest.raises(PystormError, match=r"returned 0.5. Return two numbers"):
+        run(chain(Progressing(0.5)), timeout=10)
+
+
+def test_an_outage_of_failures_by_hand_is_logged(cluster, caplog):
+    class Refuses(Bolt):
+        def process(self, tup):
+            self.fail(tup)
+
+    cluster.submit("test", chain(numbers(50), Refuses()))
+
+    wait_for(lambda: "'bolt1' has called fail()" in caplog.text, timeout=10)
+
+
+PRINTS = """
+from pystorm import Bolt, TopologyBuilder
+from pystorm.connectors.files import FileSpout
+
+class Print(Bolt):
+    def process(self, tup):
+        print(tup.values.line)
+
+builder = TopologyBuilder()
+builder.set_spout("lines", FileSpout(__file__))
+builder.set_bolt("print", Print()).shuffle_grouping("lines")
+topology = builder.create_topology()
+"""
+
+
+def test_printing_to_a_closed_pipe_is_no_outage(tmp_path):
+    (tmp_path / "prints.py").write_text(PRINTS)
+    reader, writer = os.pipe()
+    os.close(reader)
+
+    with open(writer, "wb") as output:
+        command = [*PYSTORM, "local", tmp_path / "prints.py"]
+        ended = subprocess.run(command, stdout=output, stderr=subprocess.PIPE, timeout=20)
+
+    assert ended.returncode == 1
+    assert b"'print' cannot print" in ended.stderr
