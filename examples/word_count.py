@@ -9,6 +9,7 @@ import heapq
 import os
 import re
 import sys
+import unicodedata
 from collections import defaultdict
 from pathlib import Path
 
@@ -22,7 +23,10 @@ class Split(Bolt):
     outputs = ["word"]
 
     def process(self, tup):
-        for word in WORD.findall(tup.values.line.lower()):
+        line = unicodedata.normalize("NFC", tup.values.line).replace(
+            "\N{RIGHT SINGLE QUOTATION MARK}", "'"
+        )
+        for word in WORD.findall(line.lower()):
             self.emit([word])
 
 

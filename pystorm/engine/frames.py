@@ -85,6 +85,8 @@ class Report(Struct, array_like=True, tag=2):
     """The holder may be waiting for the end of input."""
     failures: list[tuple[int, Cause]] = []
     resets: list[int] = []
+    awaits_end: bool = False
+    """The sender's `end_of_input` is still to return, so parked tuples are not forgotten."""
 
 
 Mail = Frame | Credit | Report

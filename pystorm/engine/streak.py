@@ -16,7 +16,7 @@ class Streak:
         self.length = 0
         self._inputs: set[str] = set()
         self._outage = False
-        self._renewed_at = self._last_at = 0.0
+        self._began_at = self._renewed_at = self._last_at = 0.0
         self._broken_at: float | None = None
         self._pause_secs = _FIRST_PAUSE_SECS / 2
         self._hopeless = False
@@ -28,7 +28,7 @@ class Streak:
         if is_retry and not outage and not self.failing:
             return
         if not self.length:
-            self._renewed_at = now
+            self._began_at = self._renewed_at = now
         self.length += 1
         self._last_at = now
         self._outage |= outage
@@ -50,6 +50,10 @@ class Streak:
     def hopeless(self) -> bool:
         """It keeps raising what no outage would: a mistake in the code."""
         return self.failing and self._hopeless
+
+    def unexplained_for(self, secs: float) -> bool:
+        """It has failed everything for this long, with no sign of an outage."""
+        return self.failing and not self._outage and self._last_at - self._began_at >= secs
 
     def next_pause(self) -> float:
         self._pause_secs = min(self._pause_secs * 2, _LONGEST_PAUSE_SECS)

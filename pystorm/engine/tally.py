@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from pystorm.engine.frames import Cause, Report
-from pystorm.engine.roots import INDEX_BITS, members, spout_of
+from pystorm.engine.roots import INDEX_BITS, batch_id, members, spout_of
 from pystorm.topology.tuples import Root
 
 
@@ -39,6 +39,10 @@ class Tally:
     def reset_timeout(self, root: Root) -> None:
         for member in members(root):
             self._report(member >> INDEX_BITS).resets.append(member)
+
+    def await_end(self, spouts: Iterable[int]) -> None:
+        for spout in spouts:
+            self._report(batch_id(0, spout, False)).awaits_end = True
 
     def take(self) -> list[Report]:
         reports = list(self._reports.values())

@@ -26,6 +26,7 @@ _SWITCH_SECS = 0.0005
 _SWITCH_SECS_WHEN_BEHIND = 0.01
 # Batches make short-lived objects by the thousand, and next to none of them form cycles.
 _GC_THRESHOLDS = 50_000, 20, 100
+_EXIT_SECS = 2.0
 
 
 class OwnProcess(Surroundings):
@@ -35,7 +36,7 @@ class OwnProcess(Surroundings):
         self._echo = ErrorEcho()
         self._output: RollingOutput | None = None
         self._failed = False
-        sys.stdout.reconfigure(line_buffering=True, write_through=False)  # type: ignore[union-attr]
+        sys.stdout.reconfigure(line_buffering=True, write_through=False, errors="backslashreplace")  # type: ignore[union-attr]
         gc.set_threshold(*_GC_THRESHOLDS)
         faulthandler.enable()
         if self._site:
@@ -85,6 +86,11 @@ def main(launch_file: str, code_file: str, lifeline: str | None = None) -> None:
             target=_end_with_parent, args=(int(lifeline), launch.sockets), daemon=True
         ).start()
     run_worker(launch, OwnProcess(launch, Path(code_file)))
+    # A thread that user code left running must not keep the process alive.
+    timer = threading.Timer(_EXIT_SECS, os._exit, [0])
+    timer.daemon = True
+    timer.start()
+    sys.stdout.flush()
 
 
 if __name__ == "__main__":

@@ -60,6 +60,13 @@ class Failures:
             )
         if streak.hopeless and self._task.host.plan.finite:
             self._task.give_up(failures[-1].error or Exception(), "keeps raising")
+        elif self._task.host.plan.finite and streak.unexplained_for(
+            self._task.settings.timeout_secs
+        ):
+            self._task.host.fail(
+                f"Bolt {self._task.me.id!r} has failed every tuple for a whole message timeout. "
+                "For a bad tuple, raise Reject(reason) instead of calling fail()."
+            )
         return streak.failing
 
     def keep(self, tup: Tuple, cause: Cause, attempts: int, hold: int = 0) -> None:

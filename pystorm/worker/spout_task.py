@@ -1,7 +1,6 @@
 """Runs one copy of a spout: asks it for tuples while there is room, and tells it their fate."""
 
 from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import partial
 from time import monotonic
 from typing import Any, NamedTuple
 
@@ -9,17 +8,15 @@ from pystorm.cluster.messages import Phase
 from pystorm.engine.blocks import Block, Entry, blocks_of
 from pystorm.engine.frames import Cause, Mail, Report
 from pystorm.engine.ledger import Batch, Lateness, Ledger
-from pystorm.engine.retries import History, RetryQueue
+from pystorm.engine.retries import History
 from pystorm.engine.roots import INDEX_BITS, MAX_BATCH, SERIAL_BITS, UNTRACKED, batch_id
 from pystorm.engine.window import Window
-from pystorm.state.dead_letters import FileName
-from pystorm.topology.components import defines
 from pystorm.topology.errors import EmitError, PystormError
 from pystorm.topology.retry import Retry
 from pystorm.worker import fast_emit
 from pystorm.worker.bell import Bell
 from pystorm.worker.host import Host
-from pystorm.worker.letterbox import Replay, make_letter
+from pystorm.worker.outcomes import Outcomes, Sent
 from pystorm.worker.task import LOSS, NOTHING_DUE, Task
 
 _SHORTEST_REST_SECS = 0.00005
@@ -29,13 +26,6 @@ _CHORES_SECS = 0.05
 _PENDING_BYTES = 64 << 20
 _MIN_WAITING_RETRIES = 1000
 _DEFAULT_RETRY = Retry()
-
-
-class Sent(NamedTuple):
-    """What the ledger keeps with a batch. The block's `roots` are the tuples' ids."""
-
-    block: Block
-    histories: Sequence[History] | None = None
 
 
 class Opening(NamedTuple):
@@ -55,12 +45,13 @@ class SpoutTask(Task):
         bolts = [plan.components[bolt] for bolt in plan.downstream(self.me.id)]
         widest = max((bolt.task_count for bolt in bolts), default=1)
         self._window = Window(max(8, 2 * widest), settings.timeout_secs, settings.max_pending)
-        self._retries = RetryQueue[tuple[Entry, History]]()
-        self._totals_downstream = any(bolt.awaits_end for bolt in bolts)
+        self._outcomes = Outcomes(self)
+        self._retries = self._outcomes.retries
+        self.totals_downstream = any(bolt.awaits_end for bolt in bolts)
         # A successor in this place must not reuse the ids of batches that are still in flight.
         self._serial = self.new_id() % (1 << SERIAL_BITS - 1)
         self._tracks: bool | None = None
-        self._active = self._finished = self._full = self._told_of_timeouts = False
+        self._active = self.finished = self._full = self._told_of_timeouts = False
         self._parked_until = 0.0
         self._emitted_at = self._chores_at = self._resume_at = self._gather_until = 0.0
         self.cursor.room = 0
@@ -96,7 +87,7 @@ class SpoutTask(Task):
         return max(self.cursor.room, 1)
 
     def finish(self) -> None:
-        self._finished = True
+        self.finished = True
         self.bell.ring()
 
     def dead_letter(self, values: Any, reason: str) -> None:
@@ -117,7 +108,7 @@ class SpoutTask(Task):
         if self._retries.next_at <= now:
             self._send_retries(now)
         blocked = self.outbox.blocked
-        if self._active and not self._finished and not blocked:
+        if self._active and not self.finished and not blocked:
             wake_at = min(wake_at, self._pump(now))
         self.flush()
         if blocked and not self.outbox.blocked:
@@ -129,7 +120,7 @@ class SpoutTask(Task):
             wake_at = min(wake_at, self.letters.due_at)
         if self.mail:
             return now
-        if self._finished or self.end_sent or self.host.phase is Phase.DRAIN:
+        if self.finished or self.end_sent or self.host.phase is Phase.DRAIN:
             self._consider_ending()
         # An overdue retry is waiting for room, which comes with mail or with the chores.
         return min(wake_at, self._retries.next_at) if self._retries.next_at > now else wake_at
@@ -137,26 +128,25 @@ class SpoutTask(Task):
     def stop(self) -> None:
         self._read_mail()
         self.stats.pending = self._ledger.pending + len(self._retries)
-        if self._replays_itself:
+        if self._outcomes.replays_itself:
             for batch, rows in self._ledger.abandon():
-                self._failed(batch, rows, Cause(self.me.id, "The topology was stopped."), 0.0)
+                self._outcomes.failed(
+                    batch, rows, Cause(self.me.id, "The topology was stopped."), 0.0
+                )
         super().stop()
 
     def _initialized(self) -> None:
         self._next_tuple = self.call(self.component.next_tuple)
-        self._hears_acks = defines(self.component, "ack")
-        self._hooks = {hook: self.call(getattr(self.component, hook)) for hook in ("ack", "fail")}
+        self._outcomes.listen(self.component)
         self.install_emit(fast_emit.SPOUT, self.emit)
-
-    @property
-    def _replays_itself(self) -> bool:
-        return self.component is not None and defines(self.component, "fail")
 
     @property
     def _spares_parked(self) -> bool:
         """A tuple that is kept for `end_of_input` is not late while the spout is on its way there:
         a replay would be kept too, and counted twice."""
-        return self._totals_downstream and self.host.plan.finite and not self._replays_itself
+        return (
+            self.totals_downstream and self.host.plan.finite and not self._outcomes.replays_itself
+        )
 
     def _pump(self, now: float) -> float:
         """Call `next_tuple` until it has nothing or there is no room. Returns when to again."""
@@ -175,11 +165,11 @@ class SpoutTask(Task):
         try:
             while True:
                 next_tuple()
-                if not 0 < cursor.room < room or self._finished:
+                if not 0 < cursor.room < room or self.finished:
                     break
                 room = cursor.room
         except Exception as error:
-            self._raised(error, "next_tuple")
+            self.raised(error, "next_tuple")
             return now
         if self.streak.length:
             self.streak.succeeded()
@@ -247,11 +237,14 @@ class SpoutTask(Task):
         now = monotonic()
         for item in mail:
             if type(item) is Report:
+                if item.awaits_end and self.end_sent and self._spares_parked:
+                    self._parked_until = now + self.settings.timeout_secs
                 outcome = self._ledger.apply(item, now)
                 for batch, rows in outcome.acked:
-                    self._acked(batch, rows, now)
+                    self._window.acked(len(rows), batch.opened_at, now)
+                    self._outcomes.acked(batch, rows, now)
                 for batch, row, cause in outcome.failed:
-                    self._failed(batch, [row], cause, now)
+                    self._outcomes.failed(batch, [row], cause, now)
             elif type(item) is Opening:
                 timeouts = max((each.timeouts for each in item.sent.histories or ()), default=0)
                 # Whatever took too long gets longer, or a slow tuple would be replayed for ever.
@@ -260,64 +253,9 @@ class SpoutTask(Task):
             elif item is LOSS:
                 cause = Cause(self.me.id, "A worker or a connection was lost.")
                 for batch, rows in self._ledger.abandon():
-                    self._failed(batch, rows, cause, now)
+                    self._outcomes.failed(batch, rows, cause, now)
             else:
-                self._replay(item, now)
-
-    def _acked(self, batch: Batch[Sent], rows: Collection[int], now: float) -> None:
-        self.stats.acked += len(rows)
-        self.stats.latency.observe(now - batch.opened_at, len(rows))
-        self._window.acked(len(rows), batch.opened_at, now)
-        block, histories = batch.payload
-        if self._hears_acks or histories or self.host.observer:
-            ids = block.roots if len(rows) == len(block) else [block.roots[row] for row in rows]
-            if histories:
-                ids = _without_replays(ids)
-            if self.host.observer:
-                self.host.observer.decided(self.me.id, ids, True)
-            if self._hears_acks:
-                self._tell_each("ack", ids)
-
-    def _failed(
-        self, batch: Batch[Sent], rows: Sequence[int], cause: Cause, now: float, timeouts: int = 0
-    ) -> None:
-        block, histories = batch.payload
-        self.stats.failed += len(rows)
-        ids = [block.roots[row] for row in rows]
-        own = [tup_id for tup_id in ids if type(tup_id) is not Replay]
-        if self.host.observer:
-            self.host.observer.decided(self.me.id, own, False)
-        replays_itself = self._replays_itself
-        for row, tup_id in zip(rows, ids, strict=True):
-            if not replays_itself or type(tup_id) is Replay:
-                history = histories[row] if histories else History()
-                if timeouts:
-                    history = history._replace(timeouts=history.timeouts + timeouts)
-                self._retry(block.entry(row, tup_id), history, cause, now)
-        if replays_itself and own:
-            self._finished = False
-            self._tell_each("fail", own)
-
-    def _retry(self, entry: Entry, history: History, cause: Cause, now: float) -> None:
-        later = history.after(cause)
-        # Once bolts have given their totals, a replay could no longer reach them.
-        if later is not None and not (self.end_sent and self._totals_downstream):
-            self._retries.add((entry, later), now + later.delay(cause.backoff_secs))
-        elif cause.halt:
-            self.halt(cause)
-        else:
-            direct_to = None
-            if entry.targets and self.capture.stream(entry.stream).direct:
-                bolt = self.host.plan.owners[entry.targets[0]]
-                direct_to = bolt.id, entry.targets[0] - bolt.first_task
-            letter = make_letter(
-                entry.values, self.me.id, entry.stream, cause, history.spent + 1, direct_to
-            )
-            self.letters.add(self.owner, letter, partial(self._kept, entry.root))
-
-    def _kept(self, tup_id: Any) -> None:
-        if ids := _without_replays([tup_id]):
-            self._tell_each("ack", ids)
+                self._outcomes.replay(item, now)
 
     def _send_retries(self, now: float) -> None:
         room = self._window.size - self._ledger.pending
@@ -339,17 +277,6 @@ class SpoutTask(Task):
         self._read_mail()
         self.bell.ring()
 
-    def _replay(self, name: FileName, now: float) -> None:
-        for letter, values, replay in self.read_replay(name):
-            out = self.capture.stream(letter.stream)
-            row, task = self.capture.freeze(out, values), None
-            if out.direct and letter.direct_to and letter.direct_to[0] in self.host.plan.components:
-                tasks = self.host.plan.components[letter.direct_to[0]].tasks
-                task = tasks[letter.direct_to[1] % len(tasks)]
-            with self.lock:
-                targets = self.outbox.choose(out.name, row, task) if out.addressed else None
-            self._retries.add((Entry(out.name, row, replay, targets), History()), now)
-
     def _chores(self, now: float) -> None:
         self._chores_at = now + _CHORES_SECS
         if self._spares_parked and not self.end_sent and (not self._full or self._ledger.in_flight):
@@ -366,8 +293,15 @@ class SpoutTask(Task):
         ignored = lateness is Lateness.IGNORED
         if not ignored:
             self._window.overloaded(batch.opened_at, now)
-        if lateness is Lateness.QUEUED and not self._replays_itself:
+        if lateness is Lateness.QUEUED and not self._outcomes.replays_itself:
             return  # A replay would only join the same queue.
+        if ignored and self._spares_parked and not self.end_sent and batch.parked.keys() & rows:
+            self.host.fail(
+                f"Bolts keep {self._ledger.pending:,} tuples of {self.me.id!r} for end_of_input, "
+                "and it may have no more in flight. Ack them as they come, or raise "
+                "topology.max.spout.pending."
+            )
+            return
         self._ledger.decide(batch, rows)
         secs = self.settings.timeout_secs
         error = f"No bolt acked or failed it within topology.message.timeout.secs ({secs:g})."
@@ -375,17 +309,18 @@ class SpoutTask(Task):
             self._told_of_timeouts = True
             self.logger.warning("A tuple timed out, and a replay may process it twice. %s", error)
         attempts = _DEFAULT_RETRY.attempts if ignored else None
-        self._failed(
+        self._outcomes.failed(
             batch, rows, Cause(self.me.id, error, attempts=attempts), now, int(not ignored)
         )
 
     def _consider_ending(self) -> None:
         ledger = self._ledger
-        idle = not (self._retries or self.letters or self.capture or self.mail)
-        wants_more = not self._finished and self.host.phase is not Phase.DRAIN
+        with self.lock:
+            idle = not (self._retries or self.letters or self.capture or self.mail)
+        wants_more = not self.finished and self.host.phase is not Phase.DRAIN
         if idle and not self.end_sent and ledger.only_parked:
             self._chores(monotonic())
-            self.send_end(complete=self._finished)
+            self.send_end(complete=self.finished)
         self.set_done(
             self.end_sent and idle and not (ledger.pending or self.outbox.blocked or wants_more)
         )
@@ -394,19 +329,9 @@ class SpoutTask(Task):
         try:
             self.call(getattr(self.component, hook))()
         except Exception as error:
-            self._raised(error, hook)
+            self.raised(error, hook)
 
-    def _tell_each(self, hook: str, ids: Iterable[Any]) -> None:
-        tell, remaining = self._hooks[hook], iter(ids)
-        while True:
-            try:
-                for tup_id in remaining:
-                    tell(tup_id)
-                return
-            except Exception as error:
-                self._raised(error, hook)
-
-    def _raised(self, error: Exception, hook: str) -> None:
+    def raised(self, error: Exception, hook: str) -> None:
         outage, now = self.is_outage(error), monotonic()
         # An iterator that has raised may skip or end early, which would pass for the real end.
         if self.host.plan.finite and not outage:
@@ -434,14 +359,3 @@ def _parts(block: Block) -> list[Block]:
     if len(block) <= MAX_BATCH:
         return [block]
     return [block.select(slice(at, at + MAX_BATCH)) for at in range(0, len(block), MAX_BATCH)]
-
-
-def _without_replays(ids: Iterable[Any]) -> list[Any]:
-    """The ids that are the spout's own. The others, replayed dead letters, are now done."""
-    own = []
-    for tup_id in ids:
-        if type(tup_id) is Replay:
-            tup_id.one_done()
-        else:
-            own.append(tup_id)
-    return own

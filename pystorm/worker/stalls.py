@@ -17,13 +17,14 @@ _ENGINE = str(Path(__file__).parent)
 class Idleness:
     """How long something has been stuck, and for how much of that it has used no CPU."""
 
-    def __init__(self, since: float, cpu_secs: float) -> None:
+    def __init__(self, since: float, cpu_secs: float, busy_share: float = _BUSY_SHARE) -> None:
+        self._busy_share = busy_share
         self.since = self._busy_at = since
         self._cpu_secs = cpu_secs
 
     def judge(self, now: float, cpu_secs: float, limit_secs: float) -> tuple[bool, bool] | None:
         """After half of the limit: whether it is busy, and whether it is to be replaced."""
-        if cpu_secs - self._cpu_secs >= _BUSY_SHARE * (now - self._busy_at):
+        if cpu_secs - self._cpu_secs >= self._busy_share * (now - self._busy_at):
             self._cpu_secs, self._busy_at = cpu_secs, now
         idle_secs = now - self._busy_at
         if now - self.since < limit_secs / 2:

@@ -91,7 +91,7 @@ class Task(ABC):
         self.flushed_at = monotonic()
         self.seals = 0
         self.touched_untracked = False
-        self._fast: FastEmit | None = None
+        self.fast: FastEmit | None = None
         self._throttled = False
         self._cleaning_up = False
         self._metrics = Metrics()
@@ -165,9 +165,9 @@ class Task(ABC):
     def install_emit(self, form: Form, general: Callable[..., Any]) -> None:
         emit = general
         if stream := self.capture.streams.get(DEFAULT_STREAM):
-            self._fast = FastEmit(form, stream, self.cursor, self.on_own_thread, general)
-            self._fast.generate(self.capture.lanes)
-            emit = self._fast.emit
+            self.fast = FastEmit(form, stream, self.cursor, self.on_own_thread, general)
+            self.fast.generate(self.capture.lanes)
+            emit = self.fast.emit
         component: Component = self.component
         if not defines(component, "emit"):
             vars(component)["emit"] = emit
@@ -249,7 +249,13 @@ class Task(ABC):
         if not self._throttled and self.capture.weight < _HEAVY_BYTES:
             return False
         if self._cleaning_up:
-            raise EmitError(f"{self.me.id!r} emitted after it had stopped. Use end_of_input.")
+            message = f"{self.me.id!r} emitted after it had stopped. Use end_of_input."
+            # On another thread, the exception may well go unseen.
+            if self.done and self.host.plan.finite and not self.on_own_thread():
+                self.host.fail(
+                    f"{message} A bolt that emits from threads must wait for them there."
+                )
+            raise EmitError(message)
         self.flush()
         own = self.on_own_thread()
         while self.outbox.blocked:
@@ -384,8 +390,8 @@ class Task(ABC):
 
     def _throttle(self, throttled: bool) -> None:
         self._throttled = throttled
-        if self._fast:
-            self._fast.set_open(not throttled)
+        if self.fast:
+            self.fast.set_open(not throttled)
 
     def _note_emitted(self, blocks: list[Block]) -> None:
         for block in blocks:

@@ -135,8 +135,7 @@ class WorkerSite:
         if status != -signal.SIGKILL:
             last = self.logs.last_line(self._log(launch))
             return f". Its log ends: {last}" if last else ""
-        # The kernel counts its kills for the whole host, and names no victim to the unprivileged.
-        return ", most likely for being out of memory" * (_oom_kills() > oom_kills_before)
+        return explain_kill(oom_kills_before)
 
     def _socket_folder(self) -> Path:
         folder = self.folder / "sockets"
@@ -156,6 +155,11 @@ def _leads_session(pid: int) -> bool:
     with suppress(OSError):
         return os.getsid(pid) == pid
     return False
+
+
+def explain_kill(oom_kills_before: int) -> str:
+    """The kernel counts its kills for the whole host, and names no victim to the unprivileged."""
+    return ", most likely for being out of memory" * (_oom_kills() > oom_kills_before)
 
 
 def _oom_kills() -> int:

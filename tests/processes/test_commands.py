@@ -300,3 +300,14 @@ def test_importing_the_package_loads_nothing_heavy():
 
     assert "pystorm.topology.builder" in loaded
     assert not {"zmq", "click", "rich", "numpy", "pystorm_nimbus", "pystorm.worker"} & set(loaded)
+
+
+def test_a_thread_left_running_does_not_hold_up_the_exit(write):
+    write("""
+        import threading
+        class Sink(Bolt):
+            def process(self, tup):
+                threading.Thread(target=time.sleep, args=[600], daemon=False).start()
+    """)
+
+    assert pystorm("local", "job.py", timeout=30).returncode == 0

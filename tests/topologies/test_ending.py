@@ -1,6 +1,7 @@
 """How finite topologies end, with held tuples and with cycles."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -265,14 +266,6 @@ def test_tuples_kept_for_the_end_do_not_time_out_on_the_way_there():
     assert not result.dead_letters
 
 
-def test_tuples_kept_for_the_end_time_out_aloud_when_they_fill_the_window(cluster, caplog):
-    config = {TIMEOUT: 0.1, "topology.max.spout.pending": 2}
-    cluster.submit("test", chain(numbers(5), CountsAtTheEnd()), config)
-
-    wait_for(lambda: stats(cluster, "source")["failed"])
-    assert "A tuple timed out" in caplog.text
-
-
 def traced(method):
     def wrapper(*arguments):
         return method(*arguments)
@@ -296,3 +289,48 @@ def test_a_decorated_spout_is_known_to_be_finite():
             self.finish()
 
     assert chain(Traced()).plan().finite
+
+
+class HoldAll(Keep):
+    def end_of_input(self):
+        for bolt, tup in self.kept:
+            bolt.ack(tup)
+
+
+def test_held_tuples_that_fill_the_window_fail_the_run(cluster):
+    config = {"topology.max.spout.pending": 2, "topology.message.timeout.secs": 0.2}
+
+    with pytest.raises(TopologyFailed, match=r"keep 2 tuples of 'source' for end_of_input"):
+        finish(cluster, chain(numbers(5), HoldAll(), config=config))
+
+
+def test_held_tuples_outlast_a_slow_end_of_input(cluster):
+    class Slow(HoldAll):
+        def end_of_input(self):
+            threading.Event().wait(2.5)
+            super().end_of_input()
+
+    outcome = finish(
+        cluster, chain(numbers(5), Slow(), config={"topology.message.timeout.secs": 1})
+    )
+
+    assert (outcome["components"]["source"]["acked"], outcome["dead_letters"]["count"]) == (5, 0)
+
+
+def test_a_thread_that_emits_after_the_end_fails_the_run(cluster):
+    class Late(Pass):
+        def cleanup(self):
+            with ThreadPoolExecutor() as pool:
+                pool.submit(self.emit, [1])
+
+    with pytest.raises(TopologyFailed, match="emits from threads must wait for them"):
+        finish(cluster, chain(numbers(1), Late()))
+
+
+def test_a_bolt_that_only_ever_calls_fail_ends_a_finite_run(cluster):
+    class Refuse(Bolt):
+        def process(self, tup):
+            self.fail(tup)
+
+    with pytest.raises(TopologyFailed, match="raise Reject"):
+        finish(cluster, chain(numbers(100), Refuse(), config={"topology.message.timeout.secs": 1}))

@@ -80,4 +80,5 @@ def find_files(pattern: str) -> list[Path]:
     if files := sorted(each for each in found if each.is_file()):
         return files
     where = "" if path.is_absolute() else f", looking from {Path.cwd()}"
-    raise PystormError(f"FileSpout found no file at {pattern!r}{where}. Check the path.")
+    fix = "For a pipe, use /dev/stdin." if pattern.startswith("/dev/fd/") else "Check the path."
+    raise PystormError(f"FileSpout found no file at {pattern!r}{where}. {fix}")

@@ -1,0 +1,129 @@
+"""A bolt task's emits: what each is anchored to, and which root batches they keep open."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from pystorm.engine.blocks import Block
+from pystorm.engine.capture import OutStream
+from pystorm.engine.frames import Cause
+from pystorm.engine.lanes import Lanes
+from pystorm.engine.roots import UNTRACKED
+from pystorm.state.dead_letters import Owner
+from pystorm.topology.components import DEFAULT_STREAM
+from pystorm.topology.retry import Retry
+from pystorm.topology.tuples import Root
+from pystorm.worker import fast_emit
+from pystorm.worker.acking import Acks
+from pystorm.worker.letterbox import make_letter
+from pystorm.worker.task import Task
+
+_CELLS_PER_TARGET = 2048
+_OVERFLOW = "The back edge of a cycle overflowed."
+
+
+class BoltOutput:
+    def __init__(self, task: Task, acks: Acks) -> None:
+        self._task = task
+        self._acks = acks
+        self._auto_anchor = True
+        # Finding the root batches of outgoing rows takes a pass over them, which is spared while
+        # every input is of one known batch. `_batches` covers the rows since the last seal, and
+        # `_current` the input being processed. A None in them means "look".
+        self._current: set[int | None] = set()
+        self._batches: set[int | None] = set()
+        subscribers = task.host.plan.subscribers(task.me.id)
+        self._full_cells = _CELLS_PER_TARGET * max(
+            2, *(bolt.task_count for bolt, _ in subscribers), 0
+        )
+        self._is_heard = any(edge.stream == DEFAULT_STREAM for _, edge in subscribers)
+
+    def install(self, by_rows: bool) -> None:
+        """Give a fresh instance of the bolt the quickest `emit` that suits it."""
+        task = self._task
+        self._auto_anchor = bool(task.component.auto_anchor)
+        form = fast_emit.BOLT if self._auto_anchor else fast_emit.BOLT_WITHOUT_AUTO_ANCHOR
+        # Those who watch the emits expect all of them, in order.
+        if not (task.host.observer or task.settings.debug):
+            form = form._replace(keeps=self._is_heard)
+            # What a failed `process_rows` emitted is taken back, which lanes do not allow.
+            if not by_rows and task.fast is None:
+                task.capture.lanes = Lanes.of(task.host.plan, task.me.id, DEFAULT_STREAM)
+        task.install_emit(form, self.emit)
+
+    def emit(
+        self,
+        values: Any,
+        stream: str | None = None,
+        anchors: Iterable[Any] | None = None,
+        direct_task: int | None = None,
+        need_task_ids: bool = False,
+    ) -> list[int] | None:
+        task = self._task
+        throttled = task.make_room()
+        out = task.capture.stream(stream)
+        if task.capture.lanes and not throttled:
+            self._leave_lanes(out)
+        row = task.capture.freeze(out, values)
+        if anchors is None and self._auto_anchor and task.on_own_thread():
+            return task.put(out, row, task.cursor.tup._root, direct_task, need_task_ids)
+        with task.lock:
+            return task.put(out, row, self._root_of(anchors), direct_task, need_task_ids)
+
+    def emit_rows(
+        self, rows: Iterable[Any], stream: str | None, anchors: Iterable[Any] | None
+    ) -> None:
+        task = self._task
+        task.make_room()
+        out, rows = task.capture.stream(stream), list(rows)
+        self._leave_lanes(out)
+        with task.lock:
+            automatic = anchors is None and self._auto_anchor and task.on_own_thread()
+            root = task.cursor.tup._root if automatic else self._root_of(anchors)
+            task.put_rows(out, rows, [root] * len(rows))
+
+    def enter(self, batch: int | None) -> None:
+        """Emits will now come of this root batch; None if of several, or of none."""
+        with self._task.lock:
+            self._current = {batch}
+            self._batches.add(batch)
+
+    def leave(self) -> None:
+        """The lock is held."""
+        self._current = set()
+        if self._task.capture.cells() >= self._full_cells:
+            self._task.seal()
+
+    def dispatch(self, blocks: list[Block], policy: Retry) -> None:
+        known: Any = () if None in self._batches else tuple(self._batches)
+        for target, block in self._task.dispatch_now(blocks, known):
+            self._overflowed(target, block, policy)
+
+    def sealed(self) -> None:
+        self._batches = self._current.copy()
+
+    def _leave_lanes(self, out: OutStream) -> None:
+        """Keeping the order between lanes and other rows would cost more than lanes save."""
+        task = self._task
+        if task.capture.lanes and out.name == DEFAULT_STREAM and task.on_own_thread():
+            with task.lock:
+                task.seal()
+                task.capture.lanes = None
+                if task.fast:
+                    task.fast.generate(None)
+
+    def _root_of(self, anchors: Iterable[Any] | None) -> Root:
+        self._batches.add(None)
+        return self._acks.root_of(() if anchors is None else anchors)
+
+    def _overflowed(self, target: int, block: Block, policy: Retry) -> None:
+        task = self._task
+        bolt = task.host.plan.owners[target]
+        cause = Cause(
+            bolt.id, _OVERFLOW, attempts=policy.attempts, backoff_secs=policy.backoff_secs
+        )
+        for root in set(block.roots):
+            task.tally.fail(root, cause)
+        owner = Owner(bolt.id, target - bolt.first_task, bolt.task_count)
+        for row, root in zip(block.rows(), block.roots, strict=True):
+            if root == UNTRACKED:
+                task.letters.add(owner, make_letter(row, task.me.id, block.stream, cause, 1))

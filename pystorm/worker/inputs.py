@@ -1,0 +1,64 @@
+"""Turns a bolt task's frames into the lists of tuples that its hooks are called with."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby, islice, repeat
+from operator import itemgetter
+from typing import Any
+
+from pystorm.engine.blocks import decode_body
+from pystorm.engine.frames import Frame
+from pystorm.engine.roots import INDEX_BITS, UNTRACKED, batches_of, is_retry
+from pystorm.topology.tuples import Tuple, values_class
+from pystorm.worker.acking import Delivery
+from pystorm.worker.task import Task
+
+_RUN_ROWS = 512
+_RUN_INDEXES = list(range(_RUN_ROWS))
+
+
+class Inputs:
+    def __init__(self, task: Task) -> None:
+        self._task = task
+        components = task.host.plan.components
+        self._named = {
+            (edge.source, edge.stream): values_class(
+                components[edge.source].streams[edge.stream].fields
+            )
+            for edge in task.me.inputs
+        }
+
+    def runs(self, frame: Frame) -> Iterator[list[Tuple]]:
+        """The frame's tuples in the order of their emits, a cache-sized run at a time."""
+        task = self._task
+        source = task.host.plan.owners[frame.source].id
+        ordered: list[tuple[int, Tuple]] = []
+        for part in decode_body(frame.body):
+            if frame.mixed and not task.touched_untracked:
+                task.touched_untracked = UNTRACKED in part.roots()
+            values = map(self._named[source, part.stream], part.rows())
+            size = _RUN_ROWS if part.order is None else part.count
+            for start in range(0, part.count, size):
+                delivery = Delivery(source, part.stream, frame.source, frame.sent_at)
+                delivery.part, delivery.rows = part, slice(start, start + size)
+                indexes = _RUN_INDEXES if size == _RUN_ROWS else range(size)
+                run = map(Tuple, islice(values, size), indexes, repeat(delivery))
+                if part.order is None:
+                    yield list(run)
+                else:
+                    ordered += zip(part.order, run, strict=False)
+        if ordered:
+            yield [tup for _, tup in sorted(ordered, key=itemgetter(0))]
+
+    def joined(self, frames: Sequence[Frame]) -> list[list[Tuple]]:
+        """For `process_rows`, as few lists as can be. Each is of one stream. Batches of retries
+        also stay apart, as their spout is narrowing down which tuple is at fault."""
+        tuples = [tup for frame in frames for run in self.runs(frame) for tup in run]
+        retried = any(is_retry(id << INDEX_BITS) for frame in frames for id in frame.batches)
+        origins = {tup._origin for tup in tuples}
+        if not retried and len({(each.component, each.stream) for each in origins}) == 1:
+            return [tuples]
+
+        def call_of(tup: Tuple) -> tuple[Any, ...]:
+            return tup.component, tup.stream, retried and batches_of([tup._root])
+
+        return [list(run) for _, run in groupby(tuples, call_of)]
