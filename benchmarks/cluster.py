@@ -152,9 +152,8 @@ def _control_once(here, cluster, client, supervisors):
     command("list", *cluster.options())
     figures["list, s"] = time.time() - began
     for what in ("worker", "host"):
-        workers = wait_for(
-            lambda: all(w["ready"] for w in (ws := client.describe("job")["workers"])) and ws
-        )
+        wait_for(lambda: all(each["ready"] for each in client.describe("job")["workers"]))
+        workers = client.describe("job")["workers"]
         victim = next(each for each in workers if each["executors"][0]["component"] == "sink")
         if what == "host":
             supervisors[victim["supervisor"]].stop()
