@@ -174,8 +174,14 @@ class Acks:
             for tup in unacked:
                 self.keep_open(tup)
             acked = len(tuples) - len(unacked)
-        if acked:
-            self._succeeded(tuples[0]._origin, acked)
+        first: Any = tuples[0]._origin
+        if first.history is not None:
+            # Tuples that this task is trying again have a delivery each.
+            for tup in tuples:
+                if tup._state <= ACKED:
+                    self._succeeded(tup._origin, 1)
+        elif acked:
+            self._succeeded(first, acked)
 
     def awaited_until(self, patience_secs: float, now: float) -> float:
         """When to give up on the tuples that the bolt could still ack; 0 if there are none.

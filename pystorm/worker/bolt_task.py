@@ -1,6 +1,7 @@
 """Runs one copy of a bolt: feeds it frames and ticks, and sees its input end."""
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import islice
 from time import monotonic, time
 from typing import Any
 
@@ -18,7 +19,7 @@ from pystorm.worker.bell import Bell
 from pystorm.worker.bolt_output import BoltOutput
 from pystorm.worker.failures import Failures
 from pystorm.worker.host import Host
-from pystorm.worker.inputs import Inputs
+from pystorm.worker.inputs import RUN_ROWS, Inputs, calls_of
 from pystorm.worker.task import FLUSH_SECS, NOTHING_DUE, Task
 
 _MAX_WAITING_RETRIES = 20_000
@@ -148,8 +149,10 @@ class BoltTask(Task):
         if now >= self._tick_at:
             self._tick(now)
         retries, deadline = self._failures.retries, now + FLUSH_SECS
-        for tup in retries.due(now):
-            self._handle([tup], None)
+        while retries.next_at <= now:
+            due = list(islice(retries.due(now), RUN_ROWS if self._by_rows else 1))
+            for tuples in calls_of(due, retried=False):
+                self._handle(tuples, None)
             if monotonic() >= deadline:
                 return now
         most = _MAX_WAITING_RETRIES_IN_OUTAGE if self.streak.failing else _MAX_WAITING_RETRIES

@@ -12,8 +12,8 @@ from pystorm.topology.tuples import Tuple, values_class
 from pystorm.worker.acking import Delivery
 from pystorm.worker.task import Task
 
-_RUN_ROWS = 512
-_RUN_INDEXES = list(range(_RUN_ROWS))
+RUN_ROWS = 512
+_RUN_INDEXES = list(range(RUN_ROWS))
 
 
 class Inputs:
@@ -36,11 +36,11 @@ class Inputs:
             if frame.mixed and not task.touched_untracked:
                 task.touched_untracked = UNTRACKED in part.roots()
             values = map(self._named[source, part.stream], part.rows())
-            size = _RUN_ROWS if part.order is None else part.count
+            size = RUN_ROWS if part.order is None else part.count
             for start in range(0, part.count, size):
                 delivery = Delivery(source, part.stream, frame.source, frame.sent_at)
                 delivery.part, delivery.rows = part, slice(start, start + size)
-                indexes = _RUN_INDEXES if size == _RUN_ROWS else range(size)
+                indexes = _RUN_INDEXES if size == RUN_ROWS else range(size)
                 run = map(Tuple, islice(values, size), indexes, repeat(delivery))
                 if part.order is None:
                     yield list(run)
@@ -50,15 +50,19 @@ class Inputs:
             yield [tup for _, tup in sorted(ordered, key=itemgetter(0))]
 
     def joined(self, frames: Sequence[Frame]) -> list[list[Tuple]]:
-        """For `process_rows`, as few lists as can be. Each is of one stream. Batches of retries
-        also stay apart, as their spout is narrowing down which tuple is at fault."""
         tuples = [tup for frame in frames for run in self.runs(frame) for tup in run]
         retried = any(is_retry(id << INDEX_BITS) for frame in frames for id in frame.batches)
-        origins = {tup._origin for tup in tuples}
-        if not retried and len({(each.component, each.stream) for each in origins}) == 1:
-            return [tuples]
+        return calls_of(tuples, retried)
 
-        def call_of(tup: Tuple) -> tuple[Any, ...]:
-            return tup.component, tup.stream, retried and batches_of([tup._root])
 
-        return [list(run) for _, run in groupby(tuples, call_of)]
+def calls_of(tuples: list[Tuple], retried: bool) -> list[list[Tuple]]:
+    """For `process_rows`, as few lists as can be. Each is of one stream. Batches that are
+    `retried` also stay apart, as their spout is narrowing down which tuple is at fault."""
+    origins = {tup._origin for tup in tuples}
+    if not retried and len({(each.component, each.stream) for each in origins}) == 1:
+        return [tuples]
+
+    def call_of(tup: Tuple) -> tuple[Any, ...]:
+        return tup.component, tup.stream, retried and batches_of([tup._root])
+
+    return [list(run) for _, run in groupby(tuples, call_of)]

@@ -1,5 +1,6 @@
 """Runs one copy of a spout: asks it for tuples while there is room, and tells it their fate."""
 
+from collections import deque
 from collections.abc import Callable, Collection, Iterable, Sequence
 from time import monotonic
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from pystorm.engine.ledger import Batch, Lateness, Ledger
 from pystorm.engine.retries import History
 from pystorm.engine.roots import INDEX_BITS, MAX_BATCH, SERIAL_BITS, UNTRACKED, batch_id
 from pystorm.engine.window import Window
+from pystorm.state.dead_letters import FileName
 from pystorm.topology.errors import EmitError, PystormError
 from pystorm.topology.retry import Retry
 from pystorm.worker import fast_emit
@@ -47,6 +49,7 @@ class SpoutTask(Task):
         self._window = Window(max(8, 2 * widest), settings.timeout_secs, settings.max_pending)
         self._outcomes = Outcomes(self)
         self._retries = self._outcomes.retries
+        self._replays = deque[FileName]()
         self.totals_downstream = any(bolt.awaits_end for bolt in bolts)
         # A successor in this place must not reuse the ids of batches that are still in flight.
         self._serial = self.new_id() % (1 << SERIAL_BITS - 1)
@@ -105,6 +108,8 @@ class SpoutTask(Task):
         if self._active != (self.host.phase is Phase.ACTIVE and self.host.all_ready):
             self._active = not self._active
             self._switch("activate" if self._active else "deactivate")
+        while self._replays and len(self._retries) < _MIN_WAITING_RETRIES:
+            self._outcomes.replay(self._replays.popleft(), now)
         if self._retries.next_at <= now:
             self._send_retries(now)
         blocked = self.outbox.blocked
@@ -118,7 +123,7 @@ class SpoutTask(Task):
                 self.write_letters()
                 return now
             wake_at = min(wake_at, self.letters.due_at)
-        if self.mail:
+        if self.mail or (self._replays and not self._retries):
             return now
         if self.finished or self.end_sent or self.host.phase is Phase.DRAIN:
             self._consider_ending()
@@ -255,7 +260,7 @@ class SpoutTask(Task):
                 for batch, rows in self._ledger.abandon():
                     self._outcomes.failed(batch, rows, cause, now)
             else:
-                self._outcomes.replay(item, now)
+                self._replays.append(item)
 
     def _send_retries(self, now: float) -> None:
         room = self._window.size - self._ledger.pending
@@ -316,7 +321,7 @@ class SpoutTask(Task):
     def _consider_ending(self) -> None:
         ledger = self._ledger
         with self.lock:
-            idle = not (self._retries or self.letters or self.capture or self.mail)
+            idle = not (self._retries or self._replays or self.letters or self.capture or self.mail)
         wants_more = not self.finished and self.host.phase is not Phase.DRAIN
         if idle and not self.end_sent and ledger.only_parked:
             self._chores(monotonic())

@@ -415,3 +415,24 @@ def test_printing_to_a_closed_pipe_is_no_outage(tmp_path):
 
     assert ended.returncode == 1
     assert b"'print' cannot print" in ended.stderr
+
+
+def test_replayed_letters_reach_process_rows_together(cluster, store):
+    calls = []
+
+    class Rowwise(Bolt):
+        def process_rows(self, rows):
+            if (5,) in rows:
+                raise Reject("still bad")
+            calls.append([row.value for row in rows])
+
+    finish(cluster, chain(numbers(300), Picky(*range(300), error=Reject)))
+    Collection([store]).request_replay()
+
+    finish(cluster, chain(Rows(), Rowwise()))
+
+    assert sorted(value for call in calls for value in call) == [n for n in range(300) if n != 5]
+    assert len(calls) < 30
+    assert [(each.shown, queued) for each, queued in Collection([store]).read_all()] == [
+        ("(5,)", False)
+    ]
