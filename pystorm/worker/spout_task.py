@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from time import monotonic
 from typing import Any, NamedTuple
 
-from pystorm.cluster.messages import Phase
+from pystorm.cluster.messages import Phase, TaskStats
 from pystorm.engine.blocks import Block, Entry, blocks_of
 from pystorm.engine.frames import Cause, Mail, Report
 from pystorm.engine.ledger import Batch, Lateness, Ledger
@@ -139,6 +139,11 @@ class SpoutTask(Task):
                     batch, rows, Cause(self.me.id, "The topology was stopped."), 0.0
                 )
         super().stop()
+
+    def snapshot(self) -> TaskStats:
+        stats = super().snapshot()
+        stats.blocked |= self._full and self._active and not self.finished
+        return stats
 
     def _initialized(self) -> None:
         self._next_tuple = self.call(self.component.next_tuple)

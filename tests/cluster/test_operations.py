@@ -106,12 +106,11 @@ def test_a_busy_task_is_reported_and_left_alone(client, submit, holds_the_lock):
     assert (busy["health"], busy["deaths"]) == ("stalled", [])
 
 
-def test_a_slow_bolt_shows_as_backpressure(client, submit):
-    submit(
-        client,
-        lambda self, tup: time.sleep(0.3),
-        {"topology.acker.executors": 0, "topology.workers": 2},
-    )
+@pytest.mark.parametrize(
+    "config", [{}, {"topology.acker.executors": 0}, {"topology.max.spout.pending": 1}]
+)
+def test_a_slow_bolt_shows_as_backpressure(client, submit, config):
+    submit(client, lambda self, tup: time.sleep(0.3), config | {"topology.workers": 2})
 
     slowed = when(client, lambda job: job["health"] == "backpressured")
     assert (slowed["cause"], slowed["deaths"]) == ("'source' is waiting for 'work'.", [])

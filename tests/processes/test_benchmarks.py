@@ -1,0 +1,42 @@
+"""The benchmarks still run, on small inputs. Their figures are not looked at here."""
+
+import json
+import os
+import subprocess
+import sys
+
+from support import ROOT, lines_of, pystorm
+
+BENCHMARKS = ROOT / "benchmarks"
+
+
+def test_every_shape_delivers_what_it_should():
+    command = [sys.executable, BENCHMARKS / "shapes.py", "--repeat", "1", "--scale", "0.002"]
+
+    assert "row hooks" in subprocess.check_output(command, text=True)
+
+
+def test_words(tmp_path):
+    (tmp_path / "text").write_text("a b a\n")
+    env = os.environ | {
+        "BENCH_PARTS": str(tmp_path / "text"),
+        "BENCH_OUTPUT": str(tmp_path / "out"),
+    }
+
+    assert pystorm("local", BENCHMARKS / "words.py", env=env).returncode == 0
+    assert sorted(line for path in tmp_path.glob("out/*") for line in lines_of(path)) == [
+        "a\t2",
+        "b\t1",
+    ]
+
+
+def test_latency():
+    settings = {"INPUT": str(ROOT / "LICENSE"), "RATE": "500", "WARMUP": "0", "SECONDS": "1"}
+    env = os.environ | {f"BENCH_{name}": value for name, value in settings.items()}
+
+    figures = json.loads(
+        pystorm("local", BENCHMARKS / "latency.py", env=env).stdout.removeprefix("BENCH")
+    )
+
+    assert figures["completed"] > 0
+    assert figures["failed"] == 0
