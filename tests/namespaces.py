@@ -6,6 +6,7 @@ A command's mounts and host name are its own too, and end with it.
 
 import json
 import os
+import re
 import secrets
 import shlex
 import shutil
@@ -18,6 +19,7 @@ from pathlib import Path
 from daemons import Daemon, ZooKeeper, require
 from support import PYSTORM, wait_for
 
+# Reserved for documentation, and so the manual's addresses work as they stand.
 _SUBNET = "192.0.2"
 _RULES = """
 table inet test {
@@ -33,7 +35,7 @@ with open(sys.argv[1], "wb", buffering=0) as file:
     while True:
         file.write(wire.recv(1 << 17))
 """
-_ASK_ZOOKEEPER = "exec 3<>/dev/tcp/127.0.0.1/$0 && printf srvr >&3 && timeout 2 cat <&3"
+_ASK_ZOOKEEPER = "exec 3<>/dev/tcp/127.0.0.1/2181 && printf srvr >&3 && timeout 2 cat <&3"
 
 
 def _call(*command, **options):
@@ -99,6 +101,7 @@ class Network:
     def close(self):
         for daemon in self.daemons:
             daemon.stop()
+            # Shown only if the test has failed.
             print(f"--- {daemon.log}\n{daemon.output()[-3000:]}")
         for namespace in self._namespaces:
             wait_for(lambda namespace=namespace: not _end_processes(namespace))
@@ -154,8 +157,10 @@ class Host:
         (folder / "myid").write_text(str(myid))
         self._network.daemons.append(server.start())
 
-    def serves_zookeeper(self):
-        return "Mode:" in self.run("bash", "-c", _ASK_ZOOKEEPER, 2181).stdout
+    def zookeeper_mode(self):
+        """Leader, follower or standalone. None while it does not serve."""
+        found = re.search(r"Mode: (\w+)", self.run("bash", "-c", _ASK_ZOOKEEPER).stdout)
+        return found and found[1]
 
     def describe(self, name):
         return json.loads(self.pystorm("describe", name, "--json"))

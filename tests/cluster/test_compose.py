@@ -57,7 +57,7 @@ def test_the_services_become_healthy_and_run_a_topology(tmp_path):
             assert (made.returncode, made.stdout, made.stderr) == (0, "", "")
             secrets.add(client("secret", "export"))
         assert len(secrets) == 1
-        wait_for(hosts["zookeeper"].serves_zookeeper)
+        wait_for(hosts["zookeeper"].zookeeper_mode)
         daemons = {name: hosts[name].start(*SERVICES[name]["command"]) for name in DAEMONS}
         for name in DAEMONS:
             wait_for(lambda name=name: is_healthy(hosts[name]))

@@ -16,6 +16,7 @@ from pystorm.cluster.keys import Keys
 from support import PYSTORM, ROOT, lines_of, pystorm, wait_for
 
 PAGE = (ROOT / "docs/deployment.md").read_text()
+READY = {"nimbus": "is listening", "supervisor": "has joined"}
 MARKER = "not-for-the-wire"
 NUMBERS = f"""
 import os, sys, time
@@ -138,14 +139,8 @@ def firewall(hosts):
     return "\n".join(f"add rule inet test input {rule}" for rule in [*rules, "drop"])
 
 
-def is_running(pid):
-    with suppress(psutil.NoSuchProcess):
-        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
-    return False
-
-
-@pytest.mark.timeout(300)
-def test_the_recipe_serves_a_laptop_and_its_upgrade_keeps_the_workers(network, tmp_path):
+def follow_recipe(network):
+    """Up to the start of the daemons."""
     *hosts, laptop = network.add("storm1", "storm2", "storm3", "laptop")
     (zoo_cfg,), (for_hosts, for_laptop) = blocks("ini"), blocks("yaml")
     for number, host in enumerate(hosts, 1):
@@ -155,10 +150,23 @@ def test_the_recipe_serves_a_laptop_and_its_upgrade_keeps_the_workers(network, t
         (host.home / "storm.yaml").write_text(own)
     (laptop.home / "storm.yaml").write_text(for_laptop)
     share_secret(*hosts, laptop)
-    ready = {"nimbus": "is listening", "supervisor": "has joined"}
-    daemons = {(host, name): start(host, name) for host in hosts for name in ready}
+    for host in hosts:
+        wait_for(host.zookeeper_mode, 60)
+    return *hosts, laptop
+
+
+def is_running(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
+
+
+@pytest.mark.timeout(300)
+def test_the_recipe_serves_a_laptop_and_its_upgrade_keeps_the_workers(network, tmp_path):
+    *hosts, laptop = follow_recipe(network)
+    daemons = {(host, name): start(host, name) for host in hosts for name in READY}
     for (_, name), daemon in daemons.items():
-        await_logged(daemon, ready[name])
+        await_logged(daemon, READY[name])
 
     numbers = Numbers(laptop, tmp_path / "numbers")
 
@@ -170,7 +178,7 @@ def test_the_recipe_serves_a_laptop_and_its_upgrade_keeps_the_workers(network, t
     for host in hosts:
         for name in re.findall(r"systemctl restart pystorm-(\w+)", PAGE):
             daemons[host, name].stop(signal.SIGTERM)
-            await_logged(start(host, name), ready[name])
+            await_logged(start(host, name), READY[name])
         assert numbers.workers() == workers
     numbers.await_all()
     assert numbers.workers() == workers
