@@ -21,7 +21,6 @@ def dev_zookeeper(config: Config) -> None:
     """Run one ZooKeeper server on loopback, for trying Nimbus and supervisors."""
     settings = read_settings(config)
     folder = settings.local_folder / "dev-zookeeper"
-    folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     lines = {
         "dataDir": folder,
         "clientPort": settings.zookeeper_port,
@@ -30,7 +29,11 @@ def dev_zookeeper(config: Config) -> None:
         "tickTime": 500,
         "maxSessionTimeout": 120_000,
     }
-    (folder / "zoo.cfg").write_text("".join(f"{key}={value}\n" for key, value in lines.items()))
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        (folder / "zoo.cfg").write_text("".join(f"{key}={value}\n" for key, value in lines.items()))
+    except OSError as error:
+        raise PystormError(f"{error.filename} cannot be written: {error.strerror}.") from None
     command = zookeeper_command(folder / "zoo.cfg")
     click.echo(
         f"Starting ZooKeeper on 127.0.0.1:{settings.zookeeper_port}, with its data in {folder}."

@@ -41,7 +41,11 @@ def import_secret(file: str, force: bool, config: Config) -> None:
         )
     given = parse_secret(text, "The text to import")
     store_secret(given, replace=force)
-    if Keys().secret != given:
+    try:
+        stored = Keys().secret
+    except PystormError as error:
+        raise PystormError(f"{error} Replace it with --force.") from None
+    if stored != given:
         raise PystormError(
             f"{secret_file()} holds another secret, without which its cluster cannot be reached. "
             "Replace it with --force, or keep both by setting PYSTORM_HOME to another folder."

@@ -37,8 +37,14 @@ def secret_file() -> Path:
 
 def store_secret(secret: str | None = None, replace: bool = False) -> None:
     """Write the given secret, or a new one. One that is there stays, unless `replace`."""
-    secret = secret or os.urandom(32).hex()
     path = secret_file()
+    try:
+        _write(path, secret or os.urandom(32).hex(), replace)
+    except OSError as error:
+        raise PystormError(f"{path} cannot be written: {error.strerror}.") from None
+
+
+def _write(path: Path, secret: str, replace: bool) -> None:
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
     draft = path.with_name(f".secret-{os.getpid()}")
     with open(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o600), "w") as file:

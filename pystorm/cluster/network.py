@@ -1,16 +1,23 @@
 """Where daemons listen, and how they are reached."""
 
 import ipaddress
+import re
 
 from pystorm.topology.errors import PystormError
 from pystorm.topology.settings import Settings
 
 LOOPBACK = "127.0.0.1"
+_HOST = r"[\w.-]+"
 
 
 def with_port(host: str, port: int) -> str:
     """`host:port`, unless the host already has one."""
     name, _, given = host.partition(":")
+    if not re.fullmatch(rf"{_HOST}(:[0-9]+)?", host) or not 0 < int(given or port) < 1 << 16:
+        raise PystormError(
+            f"{host!r} is not an address. In nimbus.seeds and storm.zookeeper.servers, give names "
+            "or IPv4 addresses, as HOST or HOST:PORT."
+        )
     return f"{LOOPBACK if name == 'localhost' else name}:{given or port}"
 
 
@@ -24,12 +31,18 @@ def is_one_host(settings: Settings) -> bool:
 
 
 def advertised_host(settings: Settings) -> str:
-    if settings.hostname is None and not is_one_host(settings):
+    host = settings.hostname
+    if not host and not is_one_host(settings):
         raise PystormError(
             "The cluster is on other hosts, and this daemon would listen only on loopback. Set "
             "storm.local.hostname to the name or IPv4 address by which they reach this host."
         )
-    return LOOPBACK if settings.hostname in (None, "localhost") else str(settings.hostname)
+    if host and (host == "0.0.0.0" or not re.fullmatch(_HOST, host)):
+        raise PystormError(
+            f"storm.local.hostname is {host!r}. It must be the name or IPv4 address by which "
+            "others reach this host, with no port. pystorm.bind.address sets where daemons listen."
+        )
+    return host if host and host != "localhost" else LOOPBACK
 
 
 def bind_address(settings: Settings) -> str:

@@ -260,6 +260,34 @@ def test_jar_says_when_the_supervisors_run_another_python(hosts, tmp_path):
     assert "the supervisors run 3.99. Submit it from the same version." in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("setting", "message"),
+    [
+        ("storm.local.hostname=localhost:6627", "with no port"),
+        ("storm.local.hostname=::1", "name or IPv4 address"),
+        ("storm.local.hostname=0.0.0.0", "pystorm.bind.address"),
+        ("storm.zookeeper.servers=localhost:port", "is not an address"),
+        ("storm.zookeeper.servers=localhost:99999", "is not an address"),
+        ("storm.zookeeper.servers=::1", "Set storm.local.hostname"),
+    ],
+)
+def test_a_daemon_refuses_an_address_that_cannot_work(setting, message):
+    done = pystorm("nimbus", "-c", setting)
+
+    assert done.returncode == 1
+    assert done.stderr.startswith("Error: ") and message in done.stderr
+
+
+@pytest.mark.parametrize("command", ["secret export --create", "secret import", "dev-zookeeper"])
+def test_a_home_that_cannot_be_written_is_named(command, home, monkeypatch):
+    (home / "file").touch()
+    monkeypatch.setenv("PYSTORM_HOME", str(home / "file" / "folder"))
+
+    done = pystorm(*command.split(), input="0" * 64)
+
+    assert done.stderr.startswith(f"Error: {home}") and "cannot be written" in done.stderr
+
+
 def test_the_supervisors_unit_spares_its_workers_and_outlives_them():
     service = unit("supervisor")
 
