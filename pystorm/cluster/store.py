@@ -3,7 +3,6 @@
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -82,8 +81,14 @@ class _Tree:
         self.lock = threading.Lock()
         self.watchers: list[Callable[[], None]] = []
         if file:
-            with suppress(FileNotFoundError):
+            try:
                 self.nodes = msgspec.msgpack.decode(file.read_bytes(), type=dict[str, Node])
+            except FileNotFoundError:
+                pass
+            except msgspec.DecodeError:
+                raise PystormError(
+                    f"{file} is damaged. Remove it, and submit the topologies again."
+                ) from None
 
 
 class EmbeddedStore(Store):

@@ -93,20 +93,31 @@ class ZooKeeperStore(Store):
             path = self._root + step.path
             if isinstance(step, Check):
                 transaction.check(path, step.version)
-            elif step.data is None:
-                transaction.delete(path, step.version or 0)
             elif step.version is None:
-                transaction.create(path, step.data, ephemeral=step.ephemeral)
+                transaction.create(path, step.data or b"", ephemeral=step.ephemeral)
+                # ZooKeeper has no other way to check that a node is missing.
+                if step.data is None:
+                    transaction.delete(path)
+            elif step.data is None:
+                transaction.delete(path, step.version)
             else:
                 transaction.set_data(path, step.data, step.version)
         try:
-            results = self._call(transaction.commit_async)
-        finally:
-            self._forget()
+            self._carry_out(transaction)
+        except Exception:
+            # Waking the loops would have them repeat a lasting failure as fast as they can.
+            self._forget(wake=False)
+            raise
+        # The watches may fire after the caller's next read.
+        written = {step.path for step in steps if isinstance(step, Change)}
+        self._drop(written | {path.rpartition("/")[0] for path in written})
+
+    def _carry_out(self, transaction: Any) -> None:
+        results = self._call(transaction.commit_async)
         # A transaction returns its errors, and the cause stands among those of rolled-back steps.
-        for step, result in zip(steps, results, strict=True):
+        for operation, result in zip(transaction.operations, results, strict=True):
             if isinstance(result, _CONFLICTS):
-                raise Conflict(step.path)
+                raise Conflict(operation.path.removeprefix(self._root))
             if isinstance(result, errors.NoAuthError):
                 raise self._refused()
         if failed := [result for result in results if isinstance(result, Exception)]:
@@ -146,13 +157,14 @@ class ZooKeeperStore(Store):
             return []
 
     def _changed(self, event: Any) -> None:
-        path = (event.path or "").removeprefix(self._root)
+        self._drop({(event.path or "").removeprefix(self._root)})
+
+    def _drop(self, paths: set[str]) -> None:
         with self._lock:
             self._changes += 1
-            for key in list(self._cache):
-                missing_child = self._cache[key] is None and key[1].startswith(path)
-                if key[1] == path or missing_child:
-                    del self._cache[key]
+            for (kind, path), value in list(self._cache.items()):
+                if path in paths or (value is None and path.rpartition("/")[0] in paths):
+                    del self._cache[kind, path]
         for wake in self._watchers:
             wake()
 
