@@ -1,9 +1,11 @@
 """Calls between clients and daemons: msgpack over encrypted ZeroMQ. Nothing is unpickled."""
 
+import inspect
 import logging
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from typing import Any, get_type_hints
 
 import msgspec
@@ -21,6 +23,7 @@ logger = logging.getLogger("pystorm")
 MAX_MESSAGE_BYTES = 256 << 20
 CONNECT_SECS = 2.0
 _HANDLERS = 16
+_UNREADABLE = msgspec.DecodeError, ValueError, TypeError, AttributeError, KeyError, RecursionError
 _REFUSALS = (
     zmq.EVENT_HANDSHAKE_FAILED_NO_DETAIL
     | zmq.EVENT_HANDSHAKE_FAILED_PROTOCOL
@@ -118,7 +121,8 @@ def _dispatch(service: object, message: bytes) -> Any:
             name: msgspec.msgpack.decode(value, type=hints[name])
             for name, value in request.arguments.items()
         }
-    except (msgspec.DecodeError, AttributeError, KeyError) as error:
+        inspect.signature(method).bind(**arguments)
+    except _UNREADABLE as error:
         raise PystormError(
             f"The daemon cannot read the request ({error}). Is its pystorm older?"
         ) from None
@@ -168,6 +172,15 @@ def dial(
     keys: Keys, address: str, kind: int, secs: float = CONNECT_SECS
 ) -> tuple[zmq.Socket[bytes], zmq.Socket[bytes]]:
     """A socket whose handshake has succeeded, and one that becomes readable if it is cut."""
+    # A daemon that dies during the handshake looks like one that refuses it, but only once.
+    with suppress(WrongSecret):
+        return _shake_hands(keys, address, kind, secs)
+    return _shake_hands(keys, address, kind, secs)
+
+
+def _shake_hands(
+    keys: Keys, address: str, kind: int, secs: float
+) -> tuple[zmq.Socket[bytes], zmq.Socket[bytes]]:
     socket: zmq.Socket[bytes] = zmq.Context.instance().socket(kind)
     socket.linger = 0
     keys.as_client(socket)
