@@ -24,6 +24,7 @@ from pystorm_nimbus.strays import Strays
 
 _PASS_SECS = 0.25
 _PROBE_SECS = 0.5
+_DISMISS_SECS = 1.0
 _SYNC_SECS = 2.0
 # Without some code it gives way to any instance that has it. But a cluster with no leader at all
 # could not even kill that topology.
@@ -42,11 +43,12 @@ class Nimbus:
         reports = Reports()
         self._master = Master(store, reports.observe)
         self._main = Loop("Nimbus", self._step, _PASS_SECS)
-        self._strays = Strays(keys, Tables(store), self._main.wake)
+        self._strays = Strays(keys, store, self._main.wake)
         self._sync_tables = Tables(store)
         self._loops = [
             self._main,
             Loop("Probing workers", self._probe, _PROBE_SECS),
+            Loop("Stopping workers", self._dismiss, _DISMISS_SECS),
             Loop("Copying code", self._sync_code, _SYNC_SECS),
         ]
         self._lead = Lead(self._master, self._election)
@@ -88,6 +90,10 @@ class Nimbus:
             self._strays.probe()
         else:
             self._strays.silent = set()
+
+    def _dismiss(self) -> None:
+        if self._leads:
+            self._strays.dismiss()
 
     def _sync_code(self) -> None:
         tables = self._sync_tables

@@ -35,10 +35,10 @@ class Election:
         tables, me = self._tables, self._me
         if tables.nimbuses.get(me.address) != me:
             tables.commit(*tables.nimbuses.claim(me.address, me))
-        leader = self.leader()
+        # The epoch is read first: a rival that wins from here on raises it, and keeps its win.
+        epoch, leader = self._store.get(EPOCH_PATH), self.leader()
         # This instance holds its port, so a leader at its address is a dead predecessor.
         if fit and not self.fence() and (leader is None or leader.address == me.address):
-            epoch = self._store.get(EPOCH_PATH)
             raised = Change(EPOCH_PATH, me.id.encode(), epoch.version if epoch else None)
             tables.commit(raised, *tables.leader.claim(LEADER, me))
             self._epoch = epoch.version + 1 if epoch else 0

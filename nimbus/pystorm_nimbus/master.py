@@ -8,7 +8,16 @@ from msgspec.structs import replace
 
 from pystorm.cluster.describe import describe, summarize
 from pystorm.cluster.messages import Observation
-from pystorm.cluster.records import Assignment, Event, History, Placement, Slot, TopologyRecord
+from pystorm.cluster.records import (
+    Assignment,
+    Event,
+    History,
+    Placement,
+    Retired,
+    Slot,
+    SupervisorRecord,
+    TopologyRecord,
+)
 from pystorm.cluster.store import Change, Check, Store
 from pystorm.cluster.tables import Tables
 from pystorm.topology.errors import AlreadyAlive, NotAlive, PystormError, did_you_mean
@@ -19,6 +28,12 @@ from pystorm_nimbus.scheduler import Demand, Layout, schedule
 _EVENTS_KEPT = 100
 _DETAIL_CHARS = 2000
 _HISTORY_SECS = 30 * 86_400
+# A supervisor that has died still looks alive until its session ends.
+_RETIRED_SECS = 600
+_RETIRED_WITHOUT_SUPERVISOR_SECS = 86_400
+
+Places = tuple[Placement, ...]
+Supervisors = Mapping[str, SupervisorRecord]
 
 
 class Master:
@@ -43,15 +58,15 @@ class Master:
         histories = self.tables.history.all()
         serial = (self.tables.history.version(name) or 0) + (name in histories) + 1
         record = replace(draft, id=f"{name}-{serial}-{int(now)}")
-        demands = self._demands(self.tables.assigned(), (), settled=True)
+        supervisors = self.tables.supervisors.all()
+        demands = self._demands(self._standing(supervisors, ()), settled=True)
         demands[name] = Demand(record.plan, record.workers, {}, record.python)
-        layout = schedule(demands, self.tables.supervisors.all().values())[name]
+        layout = schedule(demands, supervisors.values())[name]
         if isinstance(layout, str):
             raise PystormError(layout)
-        record, assignment = self._assign(record, None, layout)
-        self._write(
-            name, record, assignment, [Event(now, "submitted", f"{record.id} {note}".strip())]
-        )
+        record, assignment = _assign(record, (), layout, supervisors)
+        submitted = Event(now, "submitted", f"{record.id} {note}".strip())
+        self._write(name, record, assignment, [submitted], now)
         for old, history in histories.items():
             stale = history.events[-1].at < now - _HISTORY_SECS
             if stale and self.tables.topologies.get(old) is None:
@@ -71,7 +86,7 @@ class Master:
     ) -> None:
         old = self.find(name)
         if (record := change(old)) != old:
-            self._write(name, record, self.tables.assignments.get(name), [Event(now, what)])
+            self._write(name, record, self.tables.assignments.get(name), [Event(now, what)], now)
 
     def summaries(self, now: float) -> list[dict[str, Any]]:
         return [
@@ -95,8 +110,17 @@ class Master:
                 detail = record.failure.message if record.failure else ""
                 events.append(Event(now, "halted" if record.failure else "finished", detail))
             if record != old or events or (assigned and not stays):
-                self._write(name, record, assigned if stays else None, events)
+                self._write(name, record, assigned if stays else None, events, now)
         self._place(now, silent)
+        self._forget_retired(now)
+
+    def _forget_retired(self, now: float) -> None:
+        for key, retired in self.tables.retired.all().items():
+            age, find = now - retired.at, self.tables.supervisors.get
+            if age > _RETIRED_WITHOUT_SUPERVISOR_SECS or (
+                age > _RETIRED_SECS and all(find(each.slot.supervisor) for each in retired.workers)
+            ):
+                self._commit(self.tables.retired.put(key, None))
 
     def _place(self, now: float, silent: Collection[Slot]) -> None:
         topologies, assigned = self.tables.topologies.all(), self.tables.assigned()
@@ -109,7 +133,8 @@ class Master:
         )
         if inputs == self._scheduled:
             return
-        demands = self._demands(assigned, silent)
+        standing = self._standing(supervisors, silent)
+        demands = self._demands(standing)
         for name, record in topologies.items():
             if record.status in lifecycle.RUNNING and name not in demands:
                 demands[name] = Demand(record.plan, record.workers, {}, record.python)
@@ -120,56 +145,40 @@ class Master:
             if isinstance(layout, str):
                 if layout != record.unplaced:
                     unplaced = replace(record, unplaced=layout)
-                    self._write(name, unplaced, None, [Event(now, "unassigned", layout)])
-            elif old is None or layout != {place.slot: place.executors for place in old.workers}:
-                record, assignment = self._assign(record, old, layout)
-                self._write(
-                    name, record, assignment, [Event(now, "assigned", _moves(old, assignment))]
-                )
+                    self._write(name, unplaced, None, [Event(now, "unassigned", layout)], now)
+            elif old is None or standing[name] != old.workers or layout != demands[name].current:
+                record, assignment = _assign(record, standing.get(name, ()), layout, supervisors)
+                moved = Event(now, "assigned", _moves(old, assignment))
+                self._write(name, record, assignment, [moved], now)
         self._scheduled = inputs
 
-    def _demands(
-        self,
-        assigned: Mapping[str, tuple[TopologyRecord, Assignment]],
-        silent: Collection[Slot],
-        settled: bool = False,
-    ) -> dict[str, Demand]:
-        supervisors = self.tables.supervisors.all()
+    def _standing(self, supervisors: Supervisors, silent: Collection[Slot]) -> dict[str, Places]:
+        """The places of each assigned topology that can be kept."""
+        offered = {(each.host, port) for each in supervisors.values() for port in each.ports}
 
-        def is_alive(slot: Slot) -> bool:
-            supervisor = supervisors.get(slot.supervisor)
-            return slot.port in supervisor.ports if supervisor else slot not in silent
+        def stands(place: Placement) -> bool:
+            # A supervisor may come back at another address, or at the same one with another id.
+            if supervisor := supervisors.get(place.slot.supervisor):
+                return supervisor.host == place.host and place.slot.port in supervisor.ports
+            return (place.host, place.slot.port) not in offered and place.slot not in silent
 
+        return {
+            name: tuple(filter(stands, assignment.workers))
+            for name, (_, assignment) in self.tables.assigned().items()
+        }
+
+    def _demands(self, standing: Mapping[str, Places], settled: bool = False) -> dict[str, Demand]:
         return {
             name: Demand(
                 record.plan,
                 record.workers,
-                {
-                    place.slot: place.executors
-                    for place in assignment.workers
-                    if is_alive(place.slot)
-                },
+                {place.slot: place.executors for place in standing[name]},
                 record.python,
                 settled or record.status not in lifecycle.RUNNING,
             )
-            for name, (record, assignment) in assigned.items()
+            for name, record in self.tables.topologies.all().items()
+            if name in standing
         }
-
-    def _assign(
-        self, record: TopologyRecord, old: Assignment | None, layout: Layout
-    ) -> tuple[TopologyRecord, Assignment]:
-        known = {place.slot: place for place in old.workers} if old else {}
-        supervisors, places = self.tables.supervisors.all(), []
-        for slot, executors in layout.items():
-            place = known.get(slot)
-            if place is None or place.executors != executors:
-                host = supervisors[slot.supervisor].host if place is None else place.host
-                place = Placement(
-                    secrets.randbits(53), slot, host, executors, record.assignments_made > 0
-                )
-            places.append(place)
-        record = replace(record, assignments_made=record.assignments_made + 1, unplaced=None)
-        return record, Assignment(record.id, record.assignments_made, tuple(places))
 
     def _new_deaths(self, name: str, seen: Observation) -> list[Event]:
         if not seen.deaths:
@@ -193,14 +202,19 @@ class Master:
         record: TopologyRecord | None,
         assignment: Assignment | None,
         events: Sequence[Event],
+        now: float,
     ) -> None:
         """On the versions last read, of which the caller's are a consequence."""
         tables = self.tables
         changes = [
             tables.topologies.put(name, record and replace(record, revision=record.revision + 1))
         ]
-        if assignment != tables.assignments.get(name):
+        if assignment != (old := tables.assignments.get(name)):
             changes.append(tables.assignments.put(name, assignment))
+            kept = {place.id for place in assignment.workers} if assignment else set()
+            if old and (lost := [place for place in old.workers if place.id not in kept]):
+                retired = Retired(now, tuple(replace(place, executors=()) for place in lost))
+                changes.append(tables.retired.put(f"{old.topology_id}-{old.version}", retired))
         if events:
             short = (replace(event, detail=event.detail[:_DETAIL_CHARS]) for event in events)
             merged = sorted(
@@ -211,6 +225,23 @@ class Master:
 
     def _commit(self, *changes: Change) -> None:
         self.tables.commit(*self.fence, *changes)
+
+
+def _assign(
+    record: TopologyRecord, standing: Places, layout: Layout, supervisors: Supervisors
+) -> tuple[TopologyRecord, Assignment]:
+    known = {place.slot: place for place in standing}
+    places = []
+    for slot, executors in layout.items():
+        place = known.get(slot)
+        if place is None or place.executors != executors:
+            host = supervisors[slot.supervisor].host if place is None else place.host
+            place = Placement(
+                secrets.randbits(53), slot, host, executors, record.assignments_made > 0
+            )
+        places.append(place)
+    record = replace(record, assignments_made=record.assignments_made + 1, unplaced=None)
+    return record, Assignment(record.id, record.assignments_made, tuple(places))
 
 
 def _moves(old: Assignment | None, new: Assignment) -> str:

@@ -52,9 +52,12 @@ class Lead:
     @contextmanager
     def master(self) -> Iterator[Master]:
         with self.lock:
-            fence = self._election.fence()
+            try:
+                fence, leader = self._election.fence(), self._election.leader()
+            except Unavailable:
+                # Another instance may still reach the store, and the client should try it.
+                raise NotLeader("") from None
             if fence is None:
-                leader = self._election.leader()
                 raise NotLeader(leader.address if leader else "")
             self._master.fence = [fence]
             try:

@@ -11,42 +11,38 @@ from pystorm.cluster.keys import Keys
 from pystorm.cluster.messages import Orders, Phase
 from pystorm.cluster.records import Placement, Slot
 from pystorm.cluster.rpc import dial, hang_up
+from pystorm.cluster.store import Store
 from pystorm.cluster.tables import Tables
 from pystorm.engine.frames import Envelope, encode_envelope
 from pystorm.topology.errors import PystormError
 
 _PROBE_SECS = 1.0
 _PATIENCE_SECS = 3.0
-_REMEMBER_SECS = 86_400
 _PROBES_AT_ONCE = 64
 _STOP = Orders(0, Phase.STOP, None)
 
 
 class Strays:
-    def __init__(self, keys: Keys, tables: Tables, changed: Callable[[], None]) -> None:
+    """`probe` and `dismiss` each have a thread, so that dead hosts hold up no verdict."""
+
+    def __init__(self, keys: Keys, store: Store, changed: Callable[[], None]) -> None:
         self._keys = keys
-        self._tables = tables
+        self._tables = Tables(store)
+        self._dismissal_tables = Tables(store)
         self._changed = changed
         self._answered_at: dict[int, float] = {}
-        self._known: dict[Placement, float] = {}
         self.silent: set[Slot] = set()
 
     def probe(self) -> None:
         """Each probe also brings the orders that the supervisor would have given."""
-        supervisors, now = self._tables.supervisors.all(), time.monotonic()
+        supervisors = self._tables.supervisors.all()
         current = {
             place: Orders.of(record, assignment)
             for record, assignment in self._tables.assigned().values()
             for place in assignment.workers
             if place.slot.supervisor not in supervisors
         }
-        # One whose place has gone to another may come back, and must then stop.
-        self._known = {
-            place: at
-            for place, at in (self._known | dict.fromkeys(current, now)).items()
-            if place.slot.supervisor not in supervisors and now - at < _REMEMBER_SECS
-        }
-        answers = self._send_all({place: current.get(place, _STOP) for place in self._known})
+        answers = self._send_all(current)
         now = time.monotonic()
         self._answered_at = {
             place.id: now if answers[place] else self._answered_at.get(place.id, float("-inf"))
@@ -58,6 +54,13 @@ class Strays:
         if silent != self.silent:
             self.silent = silent
             self._changed()
+
+    def dismiss(self) -> None:
+        """A worker that has lost its place may be running, or come back, and must then stop."""
+        tables = self._dismissal_tables
+        supervisors = tables.supervisors.all()
+        places = (place for each in tables.retired.all().values() for place in each.workers)
+        self._send_all({each: _STOP for each in places if each.slot.supervisor not in supervisors})
 
     def _send_all(self, orders: Mapping[Placement, Orders]) -> dict[Placement, bool]:
         with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:

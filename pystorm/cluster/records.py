@@ -91,6 +91,13 @@ class Assignment(Struct, frozen=True):
     workers: tuple[Placement, ...]
 
 
+class Retired(Struct, frozen=True):
+    """Places that an assignment has lost. A worker with no supervisor may still run in one."""
+
+    at: float
+    workers: tuple[Placement, ...]
+
+
 class SupervisorRecord(Struct, frozen=True):
     id: str
     host: str

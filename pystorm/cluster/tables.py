@@ -10,6 +10,7 @@ from pystorm.cluster.records import (
     Assignment,
     History,
     NimbusRecord,
+    Retired,
     SupervisorRecord,
     TopologyRecord,
 )
@@ -20,7 +21,7 @@ T = TypeVar("T")
 
 FORMAT = 1
 """A record is this byte and then compressed JSON. Readers skip fields that they do not know."""
-TABLES = ("topologies", "assignments", "history", "supervisors", "nimbuses", "election")
+TABLES = ("topologies", "assignments", "retired", "history", "supervisors", "nimbuses", "election")
 
 
 class Table(Generic[T]):
@@ -79,6 +80,7 @@ class Tables:
         self.commit = store.commit
         self.topologies = Table(store, "topologies", TopologyRecord)
         self.assignments = Table(store, "assignments", Assignment)
+        self.retired = Table(store, "retired", Retired)
         self.history = Table(store, "history", History)
         self.supervisors = Table(store, "supervisors", SupervisorRecord, ephemeral=True)
         self.nimbuses = Table(store, "nimbuses", NimbusRecord, ephemeral=True)

@@ -3,6 +3,7 @@
 The worker needs its supervisor only for orders. While none come, the last ones stand.
 """
 
+import faulthandler
 import os
 import threading
 from collections import deque
@@ -29,6 +30,7 @@ STATUS_SECS = 0.25
 _FAREWELL_SECS = 1.0
 _BEHIND_SECS = 0.05
 _ABANDON_SECS = 5.0
+_STDERR = 2
 _encode = msgspec.msgpack.Encoder().encode
 _decode_orders = msgspec.msgpack.Decoder(Orders).decode
 
@@ -94,6 +96,7 @@ class Worker:
         self._levels = LogLevels()
         self._replaying: set[FileName] = set()
         self._leave_at = float("inf")
+        self._abandoned = False
         self._closing = False
 
     def serve(self, control: zmq.Socket[bytes], wakeup: Wakeup) -> None:
@@ -125,9 +128,10 @@ class Worker:
                 self._obey(_decode_orders(control.recv()))
             while self._from_nimbus:
                 self._obey(_decode_orders(self._from_nimbus.popleft()))
-                if host.phase is Phase.STOP:
-                    # No supervisor is there to kill a worker that is slow to stop.
-                    self._leave_at = min(self._leave_at, monotonic() + _ABANDON_SECS)
+                if host.phase is Phase.STOP and not self._abandoned:
+                    # No supervisor is there to kill a worker that a call or a thread keeps alive.
+                    self._abandoned = True
+                    faulthandler.dump_traceback_later(_ABANDON_SECS, exit=True, file=_STDERR)
             if host.phase is not phase or host.failure:
                 for executor in self._executors:
                     executor.bell.ring()

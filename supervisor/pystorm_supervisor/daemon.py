@@ -138,6 +138,8 @@ class SupervisorDaemon:
                     complaints.make(error)
             elif self._closing:
                 return
+            else:
+                time.sleep(_PASS_SECS)  # Their unread statuses would end each wait at once.
 
     def _step(self, assigned: Assigned, now: float) -> None:
         core, environments = self._core, self._environments
