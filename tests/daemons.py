@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import socket
@@ -13,6 +14,9 @@ import pytest
 
 from pystorm import Client, PystormError
 from pystorm.cli.dev_zookeeper import zookeeper_command
+from pystorm.cluster.keys import Keys
+from pystorm.cluster.zookeeper import ZooKeeperStore
+from pystorm.topology.settings import read_settings
 from support import PYSTORM, wait_for
 
 SESSION_SECS = 3
@@ -73,10 +77,25 @@ class ZooKeeper(Daemon):
         super().__init__([*prefix, *command], folder / "log")
 
     def serving(self):
+        return self.mode() is not None
+
+    def mode(self):
+        """standalone, leader or follower; None while it does not serve."""
         with suppress(OSError), socket.create_connection(("127.0.0.1", self.port), 1) as probe:
             probe.sendall(b"srvr")
-            return b"Mode:" in probe.makefile("rb").read()
-        return False
+            found = re.search(r"Mode: (\w+)", probe.makefile().read())
+            return found and found[1]
+        return None
+
+
+def ensemble(folder, size=3):
+    """Servers that form one ZooKeeper. They have not been started."""
+    ids = range(1, size + 1)
+    peers = [f"server.{id}=127.0.0.1:{free_port()}:{free_port()}" for id in ids]
+    servers = [ZooKeeper(folder / str(id), ["initLimit=100", "syncLimit=25", *peers]) for id in ids]
+    for id in ids:
+        (folder / str(id) / "myid").write_text(str(id))
+    return servers
 
 
 class Cluster:
@@ -112,6 +131,11 @@ class Cluster:
 
     def client(self):
         return Client(self.config)
+
+    def store(self):
+        """A session of the test's own, which a busy machine does not end."""
+        config = self.config | {"storm.zookeeper.session.timeout": 30_000}
+        return ZooKeeperStore(read_settings(config), Keys(), wait_secs=30)
 
     def answers(self):
         with suppress(PystormError), self.client() as client:

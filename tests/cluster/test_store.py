@@ -10,7 +10,7 @@ from kazoo.exceptions import NoAuthError
 
 from daemons import free_port
 from pystorm import PystormError
-from pystorm.cluster.keys import Keys, WrongSecret, secret_file, store_secret
+from pystorm.cluster.keys import WrongSecret, secret_file, store_secret
 from pystorm.cluster.records import NimbusRecord
 from pystorm.cluster.store import (
     MAX_TRANSACTION_BYTES,
@@ -23,7 +23,7 @@ from pystorm.cluster.store import (
 )
 from pystorm.cluster.tables import Tables
 from pystorm.cluster.zookeeper import ZooKeeperStore
-from pystorm.topology.settings import Settings, check_config, read_settings
+from pystorm.topology.settings import Settings
 from support import pystorm, wait_for
 
 A, B = "/topologies/a", "/topologies/b"
@@ -31,16 +31,11 @@ A, B = "/topologies/a", "/topologies/b"
 WATCH_SECS = 5
 
 
-def on_zookeeper(hosts):
-    config = hosts.config | {"storm.zookeeper.session.timeout": 20_000, "nimbus.seeds": None}
-    return ZooKeeperStore(read_settings(check_config(config, "the test")), Keys(), wait_secs=30)
-
-
 @pytest.fixture
 def founded(hosts):
     """A store on ZooKeeper that has the record A, under the secret in PYSTORM_HOME."""
     store_secret()
-    with closing(on_zookeeper(hosts)) as store:
+    with closing(hosts.store()) as store:
         store.prepare()
         store.commit(Change(A, b"private", None))
         yield store
@@ -57,7 +52,7 @@ def session(request):
     with ExitStack() as stack:
 
         def connect():
-            store = stack.enter_context(closing(on_zookeeper(hosts)))
+            store = stack.enter_context(closing(hosts.store()))
             store.prepare()
             return store
 
@@ -238,7 +233,7 @@ def test_an_anonymous_client_can_neither_read_nor_write(founded, hosts, zookeepe
 
 def test_another_secret_can_neither_read_nor_write(founded, hosts):
     store_secret(replace=True)
-    with closing(on_zookeeper(hosts)) as other:
+    with closing(hosts.store()) as other:
         for attempt, *arguments in [
             (other.prepare,),
             (other.children, "/topologies"),
