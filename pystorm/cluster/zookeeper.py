@@ -1,6 +1,7 @@
 """The store on ZooKeeper."""
 
 import logging
+import socket
 import threading
 import time
 from collections.abc import Callable
@@ -9,7 +10,7 @@ from typing import Any
 
 from kazoo import exceptions as errors
 from kazoo.client import KazooClient, KazooState
-from kazoo.handlers.threading import KazooTimeoutError
+from kazoo.handlers.threading import KazooTimeoutError, SequentialThreadingHandler
 from kazoo.security import make_acl, make_digest_acl
 
 from pystorm.cluster.keys import Keys, WrongSecret
@@ -19,9 +20,27 @@ from pystorm.cluster.tables import TABLES
 from pystorm.topology.settings import Settings
 
 _CALL_SECS = 5.0
+_CONNECT_SECS = 1.5
 _CACHE_SECS = 10.0
 _USER = "pystorm"
 _CONFLICTS = errors.BadVersionError, errors.NodeExistsError, errors.NoNodeError
+
+
+class _Handler(SequentialThreadingHandler):  # type: ignore[misc]
+    """Gets kazoo away from a server whose host has gone silent."""
+
+    _socket: socket.socket | None = None
+
+    def create_connection(self, *arguments: Any, **options: Any) -> Any:
+        # Its own timeout is the whole session, which one dead server would use up.
+        self._socket = super().create_connection(*arguments, **options | {"timeout": _CONNECT_SECS})
+        return self._socket
+
+    def hang_up(self) -> None:
+        """Only a ping can time out in kazoo, and every request puts the next ping off."""
+        if self._socket:
+            with suppress(OSError):
+                self._socket.shutdown(socket.SHUT_RDWR)
 
 
 class ZooKeeperStore(Store):
@@ -48,6 +67,7 @@ class ZooKeeperStore(Store):
             timeout=settings.session_ms / 1000,
             auth_data=[("digest", f"{_USER}:{password}")],
             default_acl=self._acl,
+            handler=_Handler(),
             connection_retry={"max_tries": -1, "max_delay": 0.5},
         )
         self._client.add_listener(self._forget)
@@ -184,12 +204,10 @@ class ZooKeeperStore(Store):
             return request(*arguments, **options).get(timeout=_CALL_SECS)
         except errors.NoAuthError:
             raise self._refused() from None
-        except (
-            KazooTimeoutError,
-            errors.ConnectionLoss,
-            errors.SessionExpiredError,
-            errors.SessionMovedError,
-        ):
+        except KazooTimeoutError:
+            self._client.handler.hang_up()
+            raise self._unreachable() from None
+        except (errors.ConnectionLoss, errors.SessionExpiredError, errors.SessionMovedError):
             raise self._unreachable() from None
 
     def _unreachable(self) -> Unavailable:

@@ -189,6 +189,36 @@ def test_the_recipe_serves_a_laptop_and_its_upgrade_keeps_the_workers(network, t
 
 
 @pytest.mark.timeout(300)
+def test_the_recipe_outlasts_the_host_that_leads_both_zookeeper_and_nimbus(network):
+    *hosts, laptop = follow_recipe(network)
+    lost, *others = sorted(hosts, key=lambda host: host.zookeeper_mode() != "leader")
+    await_logged(start(lost, "nimbus"), "is now the leader")
+    # So that the others all connect to the server that will go silent.
+    for host in others:
+        host.nft(
+            "add table inet pin; add chain inet pin input { type filter hook input priority 0; }"
+        )
+        host.nft("add rule inet pin input tcp dport 2181 reject with tcp reset")
+    for host in hosts:
+        for name in ["supervisor"] if host is lost else READY:
+            await_logged(start(host, name), READY[name])
+    for host in others:
+        host.nft("delete table inet pin")
+    laptop.pystorm("jar", ROOT / "examples/exclamation.py", "words", "-ctopology.workers=3")
+    before = laptop.describe("words")["workers"]
+    kept = {each["pid"] for each in before if each["host"] != lost.name}
+
+    network.cut(lost, *network.others(lost))
+
+    def moved():
+        done = laptop.run(*PYSTORM, "describe", "words", "--json")
+        workers = json.loads(done.stdout)["workers"] if done.returncode == 0 else []
+        return all(each["ready"] and each["host"] != lost.name for each in workers) and workers
+
+    assert kept < {each["pid"] for each in wait_for(moved, 90)}
+
+
+@pytest.mark.timeout(300)
 def test_tuples_cross_encrypted_and_outlast_a_cut_link_and_a_lost_host(network, tmp_path):
     control, *hosts = network.add("control", "a", "b", "c")
     control.start_zookeeper("clientPort=2181\ntickTime=500\nadmin.enableServer=false")
