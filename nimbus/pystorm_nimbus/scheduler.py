@@ -79,19 +79,25 @@ class _Placing:
         self._demand = demand
         self._hosts = hosts
         self._orphans = {unit.executors[0]: unit for unit in _units(demand.plan)}
-        self._count = len(self._orphans)
         self._workers: dict[Slot, list[_Unit]] = {}
+        # Without its supervisor nobody could restart a worker, so its share cannot change.
+        self._frozen: Layout = {}
         for slot, executors in demand.current.items():
             own = [self._orphans.pop(each) for each in executors if each in self._orphans]
+            if slot.supervisor not in hosts:
+                self._frozen[slot] = executors
+                continue
             self._workers[slot] = own
             for unit in own:
                 self._host(slot).take(unit)
+        self._count = len(self._orphans) + sum(map(len, self._workers.values()))
 
     def finish(self) -> Layout | str:
         demand, workers = self._demand, self._workers
         # A finite run would only be set back by restarts that it can do without.
         grows = self._orphans or not demand.plan.finite
-        missing = min(demand.workers, self._count) - len(workers) if grows else 0
+        wanted = max(demand.workers - len(self._frozen), 1)
+        missing = min(wanted, self._count) - len(workers) if grows else 0
         if demand.settled or not (self._orphans or missing > 0):
             return demand.current
         opened = self._open(missing, min(_units(demand.plan), key=lambda unit: unit[2:]))
@@ -104,15 +110,14 @@ class _Placing:
                 for unit in own:
                     self._host(slot).take(unit, -1)
             return problem
-        return {
+        return self._frozen | {
             slot: tuple(sorted(each for unit in own for each in unit.executors))
             for slot, own in workers.items()
             if own
         }
 
     def _host(self, slot: Slot) -> _Host:
-        """A worker may outlive its supervisor. Its host then has no room for more."""
-        return self._hosts.get(slot.supervisor) or _Host(slot.supervisor, "", 0, 0)
+        return self._hosts[slot.supervisor]
 
     def _open(self, count: int, unit: _Unit) -> list[Slot]:
         """Take slots where the topology has the fewest workers, and then where most are free."""

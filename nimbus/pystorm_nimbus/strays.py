@@ -16,7 +16,8 @@ from pystorm.cluster.tables import Tables
 from pystorm.engine.frames import Envelope, encode_envelope
 from pystorm.topology.errors import PystormError
 
-_PROBE_SECS = 1.0
+_PROBE_SECS = 0.8
+_TRIES = 2
 _PATIENCE_SECS = 3.0
 _PROBES_AT_ONCE = 64
 _STOP = Orders(0, Phase.STOP, None)
@@ -63,8 +64,12 @@ class Strays:
         self._send_all({each: _STOP for each in places if each.slot.supervisor not in supervisors})
 
     def _send_all(self, orders: Mapping[Placement, Orders]) -> dict[Placement, bool]:
+        def send(place: Placement) -> bool:
+            # One lost packet must not cost a healthy worker its memory.
+            return any(self._send(place, orders[place]) for _ in range(_TRIES))
+
         with ThreadPoolExecutor(_PROBES_AT_ONCE) as pool:
-            return dict(zip(orders, pool.map(self._send, orders, orders.values()), strict=True))
+            return dict(zip(orders, pool.map(send, orders), strict=True))
 
     def _send(self, place: Placement, orders: Orders) -> bool:
         """ZeroMQ's own thread shakes hands, so a worker deep in one long call still answers."""

@@ -14,7 +14,7 @@ from kazoo.handlers.threading import KazooTimeoutError, SequentialThreadingHandl
 from kazoo.security import make_acl, make_digest_acl
 
 from pystorm.cluster.keys import Keys, WrongSecret
-from pystorm.cluster.network import with_port
+from pystorm.cluster.network import is_loopback, with_port
 from pystorm.cluster.store import Change, Check, Conflict, Node, Store, Unavailable
 from pystorm.cluster.tables import TABLES
 from pystorm.topology.settings import Settings
@@ -211,9 +211,10 @@ class ZooKeeperStore(Store):
             raise self._unreachable() from None
 
     def _unreachable(self) -> Unavailable:
+        how = ", as with `pystorm dev-zookeeper`" * all(map(is_loopback, self.servers))
         return Unavailable(
-            f"ZooKeeper does not answer at {', '.join(self.servers)}. Start it (`pystorm "
-            "dev-zookeeper` does, for trying things out), or correct storm.zookeeper.servers."
+            f"ZooKeeper does not answer at {', '.join(self.servers)}. Start it{how}, or correct "
+            "storm.zookeeper.servers."
         )
 
     def _refused(self) -> WrongSecret:

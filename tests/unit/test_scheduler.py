@@ -76,6 +76,17 @@ def test_short_of_slots_it_doubles_up_and_spreads_again_when_there_are_more():
     assert contents(plan, place(plan, 2, hosts("xy", slots=1), crowded)) == ["ABC", "ABC"]
 
 
+def test_a_worker_without_a_supervisor_gets_no_more_executors():
+    plan = plan_of(3, 3)
+    before = place(plan, 3, hosts("xyz", slots=1))
+    alive = {slot: own for slot, own in before.items() if slot.supervisor != "z"}
+
+    after = place(plan, 3, hosts("x", slots=1), alive)
+
+    assert {slot.supervisor: len(own) for slot, own in after.items()} == {"x": 4, "y": 2}
+    assert len(alive.items() & after.items()) == 1
+
+
 def test_a_finite_run_is_not_restarted_just_to_spread():
     plan = plan_of(2, 2, spout=Rows())
     crowded = place(plan, 2, hosts("x", slots=1))
