@@ -1,10 +1,12 @@
 """A topology and its project as one zip file, which supervisors unpack and workers run."""
 
 import io
+import logging
 import os
 import sys
+import tempfile
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -13,7 +15,10 @@ from msgspec import Struct
 
 from pystorm.topology.builder import Topology
 from pystorm.topology.errors import PystormError
+from pystorm.topology.secret import Secret
 from pystorm.topology.settings import home
+
+logger = logging.getLogger("pystorm")
 
 MAX_BYTES = 200 << 20
 MAX_FILES = 50_000
@@ -24,8 +29,8 @@ _MARKERS = ("pyproject.toml", "requirements.txt", "setup.py", ".git")
 _IGNORE_FILES = (".gitignore", ".pystormignore")
 _NEVER = """
     .* __pycache__/ node_modules/ *.pem *.key *.p12 *.pfx *.jks *.keytab *.env
-    id_rsa* id_ecdsa* id_ed25519* credentials credentials.json secret secrets.*
-    !secrets.py
+    id_rsa* id_ecdsa* id_ed25519* credentials credentials.json secret secrets secrets.*
+    storm.yaml !secrets.py
 """.split()  # noqa: SIM905
 
 
@@ -37,28 +42,41 @@ class Manifest(Struct, frozen=True):
 
 
 def find_project(folder: Path) -> Path:
-    """The nearest folder that looks like a project's top, short of the home folder."""
+    """The nearest folder that looks like a project's top, short of the home folder or /tmp."""
     folder = folder.resolve()
     for candidate in (folder, *folder.parents[:-1]):
-        if candidate == Path.home().resolve():
+        if _is_shared(candidate):
             break
         if any((candidate / marker).exists() for marker in _MARKERS):
             return candidate
     return folder
 
 
+def import_roots(project: Path) -> list[Path]:
+    """Where the project's own packages are, whether or not it is installed."""
+    return [path for path in (project, project / "src") if path.is_dir()]
+
+
 def pack(topology: Topology, project: Path, requirements: Path | None) -> bytes:
     from pystorm.cluster import pickling
 
     project = project.resolve()
+    if not project.is_dir():
+        raise PystormError(f"The project {project} is not a folder.")
+    if shared := _is_shared(project):
+        logger.warning(
+            "Only the Python files directly in %s are shipped. To ship more, give the topology a "
+            "folder of its own.",
+            project,
+        )
     cwd = Path.cwd() if Path.cwd().is_relative_to(project) else project
     entries = (Path(entry).resolve() for entry in sys.path)
     inside = [
         path for path in entries if path.is_relative_to(project) and not _in_venv(path, project)
     ]
-    contents = {
-        PICKLE: pickling.dump(topology, [os.path.relpath(p, cwd) for p in (*inside, project)])
-    }
+    secrets: set[Secret] = set()
+    import_path = [os.path.relpath(path, cwd) for path in (*inside, *import_roots(project))]
+    contents = {PICKLE: pickling.dump(topology, import_path, secrets)}
     if requirements is None and (project / "requirements.txt").is_file():
         requirements = project / "requirements.txt"
     listed = None
@@ -74,9 +92,12 @@ def pack(topology: Topology, project: Path, requirements: Path | None) -> bytes:
     contents[_MANIFEST] = msgspec.json.encode(
         Manifest(str(_PROJECT / cwd.relative_to(project)), listed)
     )
-    files = _within_limits(
-        _files(project, [_spec(_NEVER, project)], _secret_files(topology)), project, contents
-    )
+    specs = [_spec(_NEVER, project), *_specs_above(project)]
+    found = _files(project, specs, _secret_files(secrets, cwd), shared)
+    files = _within_limits(found, project, contents)
+    # A link would carry what it leads to past the rules.
+    shipped = set(files)
+    files = [path for path in files if path.resolve() in shipped]
     buffer = io.BytesIO()
     with zipfile.ZipFile(
         buffer, "w", zipfile.ZIP_DEFLATED, compresslevel=1, strict_timestamps=False
@@ -87,9 +108,7 @@ def pack(topology: Topology, project: Path, requirements: Path | None) -> bytes:
             try:
                 archive.write(path, str(_PROJECT / path.relative_to(project)))
             except OSError as error:
-                raise PystormError(
-                    f"{path} cannot be read: {error.strerror}. List it in .pystormignore."
-                ) from None
+                raise _unreadable(path, error) from None
     return buffer.getvalue()
 
 
@@ -131,24 +150,57 @@ def _spec(lines: Sequence[str], base: Path) -> tuple[Path, Any]:
     return base, GitIgnoreSpec.from_lines(lines)
 
 
-def _files(folder: Path, specs: list[tuple[Path, Any]], private: set[Path]) -> Iterator[Path]:
+def _read_specs(folder: Path, names: Iterable[str] = _IGNORE_FILES) -> list[tuple[Path, Any]]:
+    return [
+        _spec((folder / name).read_text("utf-8-sig", "replace").splitlines(), folder)
+        for name in names
+        if (folder / name).is_file()
+    ]
+
+
+def _specs_above(project: Path) -> list[tuple[Path, Any]]:
+    """The rules of the repository around the project, unless it disowns the project as a whole."""
+    top = next((each for each in (project, *project.parents) if (each / ".git").exists()), None)
+    if top is None:
+        return []
+    specs = _read_specs(top, [".git/info/exclude"])
+    for folder in reversed(project.parents):
+        specs += _read_specs(folder) if folder.is_relative_to(top) else ()
+    return [
+        (base, spec)
+        for base, spec in specs
+        if base == project or not spec.match_file(f"{project.relative_to(base)}/")
+    ]
+
+
+def _is_shared(folder: Path) -> bool:
+    """A file that is merely kept there must not take all of its neighbours to the cluster."""
+    temporary = (Path(each).resolve() for each in ("/tmp", tempfile.gettempdir()))
+    return Path.home().resolve().is_relative_to(folder) or folder in temporary
+
+
+def _files(
+    folder: Path, specs: list[tuple[Path, Any]], private: set[Path], modules_only: bool = False
+) -> Iterator[Path]:
     """The first of the specs is final. Of the others the deepest decides, as in git."""
-    for name in _IGNORE_FILES:
-        if (folder / name).is_file():
-            specs = [
-                *specs,
-                _spec((folder / name).read_text("utf-8-sig", "replace").splitlines(), folder),
-            ]
-    for path in sorted(folder.iterdir()):
+    try:
+        specs = [*specs, *_read_specs(folder)]
+        paths = sorted(folder.glob("*.py") if modules_only else folder.iterdir())
+    except OSError as error:
+        raise _unreadable(folder, error) from None
+    for path in paths:
         slash = "/" * path.is_dir()
-        never, *rest = (
-            spec.check_file(f"{path.relative_to(base)}{slash}").include for base, spec in specs
-        )
+        never = specs[0][1].match_file(path.name + slash)
+        rest = [
+            spec.check_file(f"{path.relative_to(base)}{slash}").include for base, spec in specs[1:]
+        ]
+        # A package that is called `credentials` is code.
+        never = never and not (path.name.isidentifier() and os.path.exists(path / "__init__.py"))
         ignored = never or next(
             (verdict for verdict in reversed(rest) if verdict is not None), False
         )
         # A link could lead to anything on the machine.
-        target = path.resolve()
+        target = Path(os.path.realpath(path))
         if ignored or target in private or not target.is_relative_to(specs[0][0]):
             continue
         if path.is_file():
@@ -179,8 +231,12 @@ def _within_limits(files: Iterator[Path], project: Path, contents: dict[str, byt
     return list(sizes)
 
 
+def _unreadable(path: Path, error: OSError) -> PystormError:
+    return PystormError(f"{path} cannot be read: {error.strerror}. List it in .pystormignore.")
+
+
 def _is_environment(folder: Path) -> bool:
-    return (folder / "pyvenv.cfg").exists() or (folder / "conda-meta").exists()
+    return any(os.path.exists(folder / name) for name in ("pyvenv.cfg", "conda-meta"))
 
 
 def _in_venv(path: Path, project: Path) -> bool:
@@ -189,6 +245,7 @@ def _in_venv(path: Path, project: Path) -> bool:
     )
 
 
-def _secret_files(topology: Topology) -> set[Path]:
-    named = (each.name for each in topology.secrets(topology.declarations) if each.source == "file")
-    return {home().resolve(), *(Path(name).expanduser().resolve() for name in named)}
+def _secret_files(secrets: Iterable[Secret], cwd: Path) -> set[Path]:
+    """A relative name means one file here, and maybe another in `cwd`, where workers run."""
+    named = [Path(each.name).expanduser() for each in secrets if each.source == "file"]
+    return {path.resolve() for path in (home(), *named, *(cwd / name for name in named))}

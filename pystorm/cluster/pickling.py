@@ -13,32 +13,41 @@ import cloudpickle
 
 from pystorm.topology.builder import Topology
 from pystorm.topology.errors import InvalidTopology
+from pystorm.topology.secret import Secret
 from pystorm.topology.serializers import SERIALIZERS, name_class
 
 
 class _ClassNotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Classes of the topology file travel whole, and values in tuples refer to them by name."""
 
-    def __init__(self, file: io.BytesIO) -> None:
+    def __init__(self, file: io.BytesIO, secrets: set[Secret]) -> None:
         super().__init__(file)
+        self._secrets = secrets
         self.classes: list[type] = []
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, CodeType):
             # cloudpickle would drop the file's name, and tracebacks would show no source.
             return marshal.loads, (marshal.dumps(obj),)
+        if isinstance(obj, Secret):
+            self._secrets.add(obj)
         reduced = super().reducer_override(obj)
         if isinstance(obj, type) and reduced is not NotImplemented:
             self.classes.append(obj)
         return reduced
 
 
-def dump(topology: Topology, import_path: Sequence[str]) -> bytes:
-    """Workers put `import_path` before their own, relative to their working directory."""
+def dump(
+    topology: Topology, import_path: Sequence[str], secrets: set[Secret] | None = None
+) -> bytes:
+    """Workers put `import_path` before their own, relative to their working directory.
+
+    `secrets` gains each one that the topology holds, however deep.
+    """
     file = io.BytesIO()
     # The import path comes first and alone: it is needed to read the rest.
     pickle.dump(list(import_path), file)
-    pickler = _ClassNotingPickler(file)
+    pickler = _ClassNotingPickler(file, set() if secrets is None else secrets)
     try:
         pickler.dump((topology, SERIALIZERS, _Later(pickler.classes)))
     except Exception as error:

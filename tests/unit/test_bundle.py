@@ -16,6 +16,42 @@ def make(folder, files):
         (folder / name).write_text(text)
 
 
+def packed_files(project, config=None):
+    with zipfile.ZipFile(
+        io.BytesIO(bundle.pack(chain(Rows(), config=config), project, None))
+    ) as zip:
+        return {name[8:] for name in zip.namelist() if name.startswith("project/")}
+
+
+def test_secret_files_stay_behind_however_they_are_named(tmp_path):
+    code = {"job.py", "credentials/__init__.py"}
+    private = ["login", "nested", ".env", "secrets/db", "storm.yaml"]
+    make(tmp_path, dict.fromkeys([*code, *private], ""))
+    (tmp_path / "settings").symlink_to(".env")
+    (tmp_path / "loop").symlink_to("loop")
+    config = {"login": Secret.file("login"), "db": {"all": [Secret.file(tmp_path / "nested")]}}
+
+    assert packed_files(tmp_path, config) == code
+
+
+def test_the_rules_of_the_repository_around_a_project_count(tmp_path):
+    rules = {".git/info/exclude": "mine", ".gitignore": "*.sql\n/apps/job/local\n/scratch/"}
+    files = ["job.py", "dump.sql", "local", "mine"]
+    make(
+        tmp_path, rules | {f"{top}/job/{name}": "" for top in ("apps", "scratch") for name in files}
+    )
+
+    assert packed_files(tmp_path / "apps/job") == {"job.py"}
+    assert "job.py" in packed_files(tmp_path / "scratch/job")
+
+
+def test_a_file_in_the_home_folder_does_not_ship_that_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    make(tmp_path, dict.fromkeys(["job.py", "taxes.pdf", "Documents/diary.py"], ""))
+
+    assert packed_files(bundle.find_project(tmp_path)) == {"job.py"}
+
+
 def test_ignored_files_secrets_and_environments_stay_behind(tmp_path, monkeypatch):
     project = tmp_path / "project"
     shipped = {
