@@ -7,6 +7,7 @@ import click
 from pystorm.cli.loader import load_topology
 from pystorm.cli.options import Config, WithFileArguments, with_config
 from pystorm.cluster.bundle import find_project
+from pystorm.topology.errors import TopologyFailed
 
 
 @click.command(cls=WithFileArguments)
@@ -26,6 +27,8 @@ def jar(file: Path, name: str, requirements: str | None, config: Config) -> None
             name, topology, config.overrides, project=project, requirements=requirements
         )
         described = client.describe(name)
+    if failure := described["failure"]:
+        raise TopologyFailed("{traceback}{message}".format_map(failure))
     workers = ", ".join(f"{each['host']}:{each['port']}" for each in described["workers"])
     click.echo(
         f"{id} is running on {workers}."

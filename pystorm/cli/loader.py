@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from pystorm.cluster.bundle import find_project, import_roots
 from pystorm.topology.builder import Topology, TopologyBuilder
 from pystorm.topology.errors import InvalidTopology, PystormError
 from pystorm.worker.errors import describe
@@ -17,10 +18,14 @@ def load_topology(path: Path, arguments: Sequence[str]) -> Topology:
     if not path.is_file():
         raise PystormError(f"There is no file {str(path)!r}. `pystorm new FOLDER` makes a starter.")
     sys.argv[1:] = arguments
-    sys.path.insert(0, str(path.absolute().parent))
-    sys.path.append(str(Path.cwd()))
+    folder = path.parent.resolve()
+    top, packages = folder, list[str]()
+    while (top / "__init__.py").is_file() and top.name.isidentifier():
+        top, packages = top.parent, [top.name, *packages]
+    sys.path[:0] = map(str, dict.fromkeys([folder, top]))
+    sys.path += map(str, (Path.cwd(), *import_roots(find_project(folder))))
     try:
-        names = runpy.run_path(str(path), run_name=_MODULE)
+        names = runpy.run_path(str(path), run_name=".".join([*packages, _MODULE]))
     except Exception as error:
         raise _located(error, path) from None
     topology = names.get("topology")

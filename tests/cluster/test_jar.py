@@ -178,3 +178,23 @@ def test_unused_code_environments_and_logs_are_removed(dev, jar, project, tmp_pa
         "logs/workers-artifacts/*",
     )
     wait_for(lambda: not any(list(daemon.folder.glob(pattern)) for pattern in patterns))
+
+
+def test_a_file_in_a_package_under_src_is_submitted_from_elsewhere(dev, project, tmp_path):
+    dev.dev_cluster()
+    package = project / "src/shop"
+    package.mkdir(parents=True)
+    (project / "pyproject.toml").touch()
+    (project / "src/other.py").write_text("C = 'c'")
+    (package / "__init__.py").write_text("A = 'a'")
+    (package / "words.py").write_text("B = 'b'")
+    parts = {"initialize": "from .words import B", "value": "A + words.B + C", "config": "{}"}
+    job = JOB.format(source="input.txt", sink=str(tmp_path / "job"), **parts)
+    (package / "job.py").write_text(
+        f"from shop import A\nfrom . import words\nfrom other import C{job}"
+    )
+
+    done = pystorm("jar", "project/src/shop/job.py", "job", *dev.options(), cwd=tmp_path)
+
+    assert done.returncode == 0, done.stderr
+    assert output(dev, tmp_path / "job") == ["abc"]
