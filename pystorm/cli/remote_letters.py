@@ -42,15 +42,17 @@ class RemoteShelf:
 
 def remote_shelves(name: str, config: Config, required: bool) -> tuple[list[Shelf], HostOf]:
     """None, if there is no cluster or it knows nothing of the name. Unless the cluster is
-    `required`, or is set up to be on other hosts, not reaching it is no error."""
+    `required`, not reaching it is only a warning."""
     elsewhere = not is_one_host(read_settings(config))
     try:
         client = config.client()
         click.get_current_context().call_on_close(client.close)
         supervisors = client.supervisors()
-    except PystormError:
-        if required and (elsewhere or secret_file().exists()):
-            raise
+    except PystormError as error:
+        if elsewhere or secret_file().exists():
+            if required:
+                raise
+            click.echo(f"The cluster's dead letters are left out. {error}", err=True)
         return [], lambda file: None
     try:
         topology = client.describe(name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 
-from pystorm.state.dead_letters import DeadLetter, File, FileName, Shelf, read_letters
+from pystorm.state.dead_letters import DeadLetter, DeadLetters, File, FileName, Shelf, read_letters
 
 HostOf = Callable[[FileName], Shelf | None]
 """The shelf that the task which would replay a file looks at, if it is running."""
@@ -28,7 +28,10 @@ class Collection:
                 yield letter, file.queued
 
     def request_replay(self, host_of: HostOf = lambda name: None) -> int:
-        """A file is saved where it will be replayed before it is removed from anywhere."""
+        """A file is saved where it will be replayed before it is removed from anywhere.
+
+        What only this machine has is from a local run, and must not enter the cluster's topology.
+        """
         requested = 0
         for name, copies in self._copies.items():
             shelf, file = copies[0]
@@ -36,7 +39,8 @@ class Collection:
             if data is None or all(each.stream is None for each in read_letters(shelf, file)):
                 continue
             requested += name.letters
-            target, queued = host_of(name) or shelf, File(name, queued=True)
+            local = all(isinstance(other, DeadLetters) for other, _ in copies)
+            target, queued = shelf if local else host_of(name) or shelf, File(name, queued=True)
             if (target, queued) not in copies:
                 target.save(queued, data)
                 for other, copy in copies:

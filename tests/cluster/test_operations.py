@@ -13,6 +13,7 @@ import pytest
 
 from daemons import Cluster, Daemon, free_port, require
 from pystorm import Bolt, Reject, Retry, Spout, TopologyBuilder
+from pystorm.state.dead_letters import DeadLetter, DeadLetters, Owner
 from pystorm_supervisor import site
 from pystorm_supervisor.log_files import LogFiles
 from support import PYSTORM, pystorm, wait_for
@@ -290,3 +291,21 @@ def test_dev_zookeeper_serves_a_cluster(tmp_path):
     finally:
         server.stop()
     assert "apt install zookeeper" in pystorm("dev-zookeeper", env=os.environ | {"PATH": ""}).stderr
+
+
+def test_a_local_runs_dead_letters_do_not_enter_the_cluster(dev, submit, home):
+    dev.dev_cluster()
+    own = DeadLetters(home / "state", "job")
+    own.create()
+    with dev.client() as client:
+        submit(client, lambda self, tup: None)
+        component = next(iter(client.describe("job")["components"]))
+    letter = DeadLetter(0, component, "error", "", 1, component, "default", "(1,)", b"\x91\x01")
+    own.write(Owner(component, 0, 1), [letter])
+
+    run(dev, "dead-letters", "replay", "job")
+
+    assert len(own.awaiting_replay()) == 1
+    dev.close()
+    done = pystorm("dead-letters", "list", "job", *dev.options())
+    assert (done.returncode, "are left out. No Nimbus answers" in done.stderr) == (0, True)
