@@ -22,8 +22,9 @@ from pystorm.topology.errors import PystormError
 # The worker always runs the cluster's own pystorm, and PyPI's is another project.
 _PROVIDED = "pystorm\nstreamparse\n"
 _LOCAL_REFERENCE = re.compile(
-    r"^\s*(-[rce]|--(requirement|constraint|editable)|(-f|--find-links)[ =](?!/|\w+://)|\.)|file:|\.whl",
-    re.MULTILINE,
+    r"""^\s*(-[rce] | --(requirement|constraint|editable) | (-f|--find-links)[ =](?!/|\w+://))
+    | (^|@)\s*(\. | \w[\w.-]*/) | file: | \.(whl|zip|tar\.gz)""",
+    re.MULTILINE | re.VERBOSE,
 )
 _BUILD_SECS = 1800
 _RETRY_SECS = 30.0

@@ -198,3 +198,26 @@ def test_a_file_in_a_package_under_src_is_submitted_from_elsewhere(dev, project,
 
     assert done.returncode == 0, done.stderr
     assert output(dev, tmp_path / "job") == ["abc"]
+
+
+def test_a_requirement_that_is_a_folder_of_the_project_is_installed_anew(
+    dev, jar, project, tmp_path
+):
+    dev.dev_cluster()
+    folder = project / "libs/gadget"
+    folder.mkdir(parents=True)
+    system = "[build-system]\nrequires = []\nbuild-backend = 'backend'\nbackend-path = ['.']"
+    (folder / "pyproject.toml").write_text(system)
+    (folder / "backend.py").write_text(
+        "import shutil\nNAME = 'gadget-1-py3-none-any.whl'\n"
+        "def build_wheel(out, *rest, **more):\n    shutil.copy(NAME, out)\n    return NAME"
+    )
+    (project / "requirements.txt").write_text("--no-index\nlibs/gadget")
+
+    for name in ("first", "second"):
+        wheel(folder, "gadget", "1")
+        with zipfile.ZipFile(folder / "gadget-1-py3-none-any.whl", "a") as archive:
+            archive.writestr("edition.py", f"NAME = {name!r}")
+        done = jar(name, value="__import__('edition').NAME")
+        assert done.returncode == 0, done.stderr
+        assert output(dev, tmp_path / name) == [name]
