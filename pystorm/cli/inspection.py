@@ -114,7 +114,10 @@ def get_errors(name: str, as_json: bool, config: Config) -> None:
         for id, each in topology["components"].items()
         for error in each["errors"][-1:]
     }
-    click.echo(json.dumps({"Topology Name": name, "Comp-Errors": latest}, indent=2))
+    report = {"Topology Name": name, "Comp-Errors": latest}
+    if failure := topology["failure"]:
+        report["Failure"] = failure["traceback"] + failure["message"]
+    click.echo(json.dumps(report, indent=2))
 
 
 @click.command()

@@ -221,3 +221,14 @@ def test_a_requirement_that_is_a_folder_of_the_project_is_installed_anew(
         done = jar(name, value="__import__('edition').NAME")
         assert done.returncode == 0, done.stderr
         assert output(dev, tmp_path / name) == [name]
+
+
+def test_get_errors_tells_what_halted_a_topology(dev, jar):
+    dev.dev_cluster()
+    jar(value="1 / 0")
+    with dev.client() as client:
+        wait_for(lambda: client.describe("job")["failure"])
+
+    errors = json.loads(pystorm("get-errors", "job", *dev.options()).stdout)
+
+    assert "ZeroDivisionError" in errors["Failure"]
