@@ -173,14 +173,30 @@ def read_config_file(given: str | os.PathLike[str] | None = None) -> dict[str, A
     if path is None:
         return {}
     from ruamel.yaml import YAML
+    from ruamel.yaml.constructor import SafeConstructor
     from ruamel.yaml.error import YAMLError
 
+    class LastKeyWins(SafeConstructor):
+        """As in Storm, where a line added at the end is the usual way to change a setting."""
+
+        def check_mapping_key(self, *arguments: Any, **named: Any) -> bool:
+            return True
+
+    yaml = YAML(typ="safe")
+    yaml.Constructor = LastKeyWins
     try:
-        return check_config(YAML(typ="safe").load(path), str(path))
+        config = check_config(yaml.load(path), str(path))
     except OSError as error:
         raise PystormError(f"{path} cannot be read: {error.strerror}.") from None
     except YAMLError as error:
         raise PystormError(f"{path} is not valid YAML: {error}") from None
+    for key, value in config.items():
+        if isinstance(value, Mapping) and any(known.startswith(f"{key}.") for known in _FIELDS):
+            raise PystormError(
+                f"{path} nests settings under {key!r}. Write each key in full, with its dots, as "
+                "in `storm.zookeeper.port: 2181`."
+            )
+    return config
 
 
 def _convert(key: str, value: Any, where: str, shown: bool = True) -> Any:

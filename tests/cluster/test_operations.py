@@ -309,3 +309,14 @@ def test_a_local_runs_dead_letters_do_not_enter_the_cluster(dev, submit, home):
     dev.close()
     done = pystorm("dead-letters", "list", "job", *dev.options())
     assert (done.returncode, "are left out. No Nimbus answers" in done.stderr) == (0, True)
+
+
+def test_a_repeated_key_overrides_and_nested_keys_are_refused(tmp_path):
+    path = tmp_path / "storm.yaml"
+    command = "localconfvalue", "topology.workers", "--config", str(path)
+
+    path.write_text("topology.workers: 1\ntopology.workers: 2\n")
+    assert pystorm(*command).stdout == "topology.workers: 2\n"
+
+    path.write_text("topology:\n  workers: 2\n")
+    assert "nests settings under 'topology'" in pystorm(*command).stderr
