@@ -74,9 +74,16 @@ def pack(topology: Topology, project: Path, requirements: Path | None) -> bytes:
     inside = [
         path for path in entries if path.is_relative_to(project) and not _in_venv(path, project)
     ]
+
+    def locate(file: str) -> str:
+        path = Path(file).resolve()
+        return (
+            os.path.relpath(path, cwd) if path.is_relative_to(project) and path.is_file() else file
+        )
+
     secrets: set[Secret] = set()
     import_path = [os.path.relpath(path, cwd) for path in (*inside, *import_roots(project))]
-    contents = {PICKLE: pickling.dump(topology, import_path, secrets)}
+    contents = {PICKLE: pickling.dump(topology, import_path, secrets, locate)}
     if requirements is None and (project / "requirements.txt").is_file():
         requirements = project / "requirements.txt"
     listed = None

@@ -5,7 +5,7 @@ import marshal
 import os
 import pickle
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from types import CodeType
 from typing import Any, cast
 
@@ -20,15 +20,18 @@ from pystorm.topology.serializers import SERIALIZERS, name_class
 class _ClassNotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Classes of the topology file travel whole, and values in tuples refer to them by name."""
 
-    def __init__(self, file: io.BytesIO, secrets: set[Secret]) -> None:
+    def __init__(
+        self, file: io.BytesIO, secrets: set[Secret], locate: Callable[[str], str]
+    ) -> None:
         super().__init__(file)
         self._secrets = secrets
+        self._locate = locate
         self.classes: list[type] = []
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, CodeType):
             # cloudpickle would drop the file's name, and tracebacks would show no source.
-            return marshal.loads, (marshal.dumps(obj),)
+            return marshal.loads, (marshal.dumps(_moved(obj, self._locate(obj.co_filename))),)
         if isinstance(obj, Secret):
             self._secrets.add(obj)
         reduced = super().reducer_override(obj)
@@ -38,16 +41,20 @@ class _ClassNotingPickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 
 def dump(
-    topology: Topology, import_path: Sequence[str], secrets: set[Secret] | None = None
+    topology: Topology,
+    import_path: Sequence[str],
+    secrets: set[Secret] | None = None,
+    locate: Callable[[str], str] = str,
 ) -> bytes:
     """Workers put `import_path` before their own, relative to their working directory.
 
-    `secrets` gains each one that the topology holds, however deep.
+    `secrets` gains each one that the topology holds, however deep. `locate` says where
+    workers find a source file.
     """
     file = io.BytesIO()
     # The import path comes first and alone: it is needed to read the rest.
     pickle.dump(list(import_path), file)
-    pickler = _ClassNotingPickler(file, set() if secrets is None else secrets)
+    pickler = _ClassNotingPickler(file, set() if secrets is None else secrets, locate)
     try:
         pickler.dump((topology, SERIALIZERS, _Later(pickler.classes)))
     except Exception as error:
@@ -66,6 +73,11 @@ def load(data: bytes) -> Topology:
     for cls in (*classes, *serializers):
         name_class(cls)
     return cast(Topology, topology)
+
+
+def _moved(code: CodeType, file: str) -> CodeType:
+    inner = (_moved(each, file) if isinstance(each, CodeType) else each for each in code.co_consts)
+    return code.replace(co_filename=file, co_consts=tuple(inner))
 
 
 class _Later:

@@ -232,3 +232,13 @@ def test_get_errors_tells_what_halted_a_topology(dev, jar):
     errors = json.loads(pystorm("get-errors", "job", *dev.options()).stdout)
 
     assert "ZeroDivisionError" in errors["Failure"]
+
+
+def test_a_traceback_has_its_source_wherever_the_file_was_submitted_from(dev, project, tmp_path):
+    dev.dev_cluster()
+    parts = {"initialize": "raise KeyError('remote')", "value": "1", "config": "{}"}
+    (project / "job.py").write_text(JOB.format(source="input.txt", sink=str(tmp_path), **parts))
+
+    done = pystorm("jar", "project/job.py", "job", *dev.options(), cwd=tmp_path)
+
+    assert "raise KeyError('remote')" in done.stderr
