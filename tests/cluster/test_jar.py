@@ -178,3 +178,67 @@ def test_unused_code_environments_and_logs_are_removed(dev, jar, project, tmp_pa
         "logs/workers-artifacts/*",
     )
     wait_for(lambda: not any(list(daemon.folder.glob(pattern)) for pattern in patterns))
+
+
+def test_a_file_in_a_package_under_src_is_submitted_from_elsewhere(dev, project, tmp_path):
+    dev.dev_cluster()
+    package = project / "src/shop"
+    package.mkdir(parents=True)
+    (project / "pyproject.toml").touch()
+    (project / "src/other.py").write_text("C = 'c'")
+    (package / "__init__.py").write_text("A = 'a'")
+    (package / "words.py").write_text("B = 'b'")
+    parts = {"initialize": "from .words import B", "value": "A + words.B + C", "config": "{}"}
+    job = JOB.format(source="input.txt", sink=str(tmp_path / "job"), **parts)
+    (package / "job.py").write_text(
+        f"from shop import A\nfrom . import words\nfrom other import C{job}"
+    )
+
+    done = pystorm("jar", "project/src/shop/job.py", "job", *dev.options(), cwd=tmp_path)
+
+    assert done.returncode == 0, done.stderr
+    assert output(dev, tmp_path / "job") == ["abc"]
+
+
+def test_a_requirement_that_is_a_folder_of_the_project_is_installed_anew(
+    dev, jar, project, tmp_path
+):
+    dev.dev_cluster()
+    folder = project / "libs/gadget"
+    folder.mkdir(parents=True)
+    system = "[build-system]\nrequires = []\nbuild-backend = 'backend'\nbackend-path = ['.']"
+    (folder / "pyproject.toml").write_text(system)
+    (folder / "backend.py").write_text(
+        "import shutil\nNAME = 'gadget-1-py3-none-any.whl'\n"
+        "def build_wheel(out, *rest, **more):\n    shutil.copy(NAME, out)\n    return NAME"
+    )
+    (project / "requirements.txt").write_text("--no-index\nlibs/gadget")
+
+    for name in ("first", "second"):
+        wheel(folder, "gadget", "1")
+        with zipfile.ZipFile(folder / "gadget-1-py3-none-any.whl", "a") as archive:
+            archive.writestr("edition.py", f"NAME = {name!r}")
+        done = jar(name, value="__import__('edition').NAME")
+        assert done.returncode == 0, done.stderr
+        assert output(dev, tmp_path / name) == [name]
+
+
+def test_get_errors_tells_what_halted_a_topology(dev, jar):
+    dev.dev_cluster()
+    jar(value="1 / 0")
+    with dev.client() as client:
+        wait_for(lambda: client.describe("job")["failure"])
+
+    errors = json.loads(pystorm("get-errors", "job", *dev.options()).stdout)
+
+    assert "ZeroDivisionError" in errors["Failure"]
+
+
+def test_a_traceback_has_its_source_wherever_the_file_was_submitted_from(dev, project, tmp_path):
+    dev.dev_cluster()
+    parts = {"initialize": "raise KeyError('remote')", "value": "1", "config": "{}"}
+    (project / "job.py").write_text(JOB.format(source="input.txt", sink=str(tmp_path), **parts))
+
+    done = pystorm("jar", "project/job.py", "job", *dev.options(), cwd=tmp_path)
+
+    assert "raise KeyError('remote')" in done.stderr
