@@ -12,7 +12,7 @@ from msgspec import Raw
 from pystorm.cluster.code_store import CodeStore
 from pystorm.cluster.keys import Keys
 from pystorm.cluster.messages import Observation
-from pystorm.cluster.records import LogLevel, SupervisorRecord, TopologyRecord
+from pystorm.cluster.records import History, LogLevel, SupervisorRecord, TopologyRecord
 from pystorm.cluster.rpc import Connection, NotLeader
 from pystorm.cluster.store import Conflict, Unavailable
 from pystorm.cluster.tables import LEADER
@@ -138,6 +138,10 @@ class Service:
             for logger, each in levels.items()
         }
         self._update(name, "log levels set", lambda record: lifecycle.set_log_levels(record, timed))
+
+    def history(self, name: str) -> History | None:
+        with self._leading() as master:
+            return master.tables.history.get(name) if name else None
 
     def configuration(self) -> Mapping[str, Any]:
         return without_secrets(self._config)

@@ -69,7 +69,7 @@ def replay(name: str, config: Config) -> None:
     moved = store.request_replay(host_of)
     click.echo(
         f"{_letters(moved)} will be replayed: at once if {name!r} is running, "
-        "and otherwise by the next run with that name."
+        "and otherwise when it next runs or is activated."
     )
     if stay := store.count() - moved:
         click.echo(f"{_letters(stay)} stay, such as records that never were tuples.")

@@ -47,7 +47,12 @@ def list_topologies(as_json: bool, config: Config) -> None:
 def describe(name: str, as_json: bool, config: Config) -> None:
     """Show a topology's health and its cause, components, workers, errors and history."""
     with config.client() as client:
-        topology = client.describe(name)
+        try:
+            topology = client.describe(name)
+        except NotAlive:
+            if history := client.call("history", name=name):
+                _show_past(history, as_json)
+            raise
     if as_json:
         click.echo(json.dumps(topology, indent=2))
         return
@@ -91,14 +96,24 @@ def describe(name: str, as_json: bool, config: Config) -> None:
             for id, each in components.items()
             for error in each["errors"][-3:]
         ),
-        make_table(
-            ("time", "event", "detail"),
-            (
-                [_clock(e["at"]), e["what"], e["detail"]]
-                for e in topology["history"][-_EVENTS_SHOWN:]
-            ),
-        ),
+        _history_table(topology["history"]),
     )
+
+
+def _history_table(events: list[dict[str, Any]]) -> Any:
+    from pystorm.cli.tables import make_table
+
+    rows = ([_clock(each["at"]), each["what"], each["detail"]] for each in events[-_EVENTS_SHOWN:])
+    return make_table(("time", "event", "detail"), rows)
+
+
+def _show_past(history: dict[str, Any], as_json: bool) -> None:
+    from pystorm.cli.tables import show
+
+    if as_json:
+        click.echo(json.dumps({"history": history["events"]}, indent=2))
+    else:
+        show(_history_table(history["events"]))
 
 
 @click.command("get-errors")

@@ -166,12 +166,15 @@ class Client:
     def call(self, method: str, result: Any = Any, /, **arguments: Any) -> Any:
         """Ask the leader. A call is made again only if it is known not to have been carried out."""
         with self._lock:
-            deadline = time.monotonic() + _ELECTION_SECS
+            began = named_at = time.monotonic()
             while True:
                 try:
                     return self._try_each(method, result, arguments)
-                except NotLeader:
-                    if time.monotonic() > deadline:
+                except NotLeader as error:
+                    # A standby that names a dead leader takes over once that one's session ends.
+                    named_at = time.monotonic() if str(error) else named_at
+                    patience = min(named_at - began, self._settings.session_ms / 1000)
+                    if time.monotonic() - began > patience + _ELECTION_SECS:
                         raise Unavailable(
                             "Nimbus is running, but no instance leads. Check ZooKeeper."
                         ) from None

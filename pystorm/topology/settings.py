@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 from collections.abc import Mapping
 from functools import cache
 from pathlib import Path
@@ -160,10 +161,8 @@ def for_topologies(conf: Mapping[str, Any]) -> dict[str, Any]:
 
 def without_secrets(conf: Mapping[str, Any]) -> dict[str, Any]:
     """A Storm file may have passwords in it, which are no client's business."""
-    words = "password", "secret", "token", "payload", "credential"
-    return {
-        key: value for key, value in conf.items() if not any(word in key.lower() for word in words)
-    }
+    private = re.compile(r"(password|secret|token|payload|credential)s?(?![a-z])", re.IGNORECASE)
+    return {key: value for key, value in conf.items() if not private.search(key)}
 
 
 def read_config_file(given: str | os.PathLike[str] | None = None) -> dict[str, Any]:

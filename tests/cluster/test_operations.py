@@ -124,6 +124,8 @@ def test_a_crash_loop_shows_and_its_history_outlasts_the_topology(dev, client, s
     assert "SIGSEGV" in looping["cause"]
     assert "Segmentation fault" in run(dev, "logs", "job")
     client.kill("job", wait_secs=0)
+    gone = pystorm("describe", "job", *dev.options())
+    assert (gone.returncode, "SIGSEGV" in gone.stdout) == (1, True)
     submit(client, lambda self, tup: None)
 
     described = client.describe("job")
