@@ -165,7 +165,8 @@ class BoltTask(Task):
             if now < self._resume_at:
                 return now
             if now >= deadline:
-                self.host.behind_at = now
+                if self.mail:
+                    self.host.behind_at = now
                 return now
         return min(self._tick_at, retries.next_at)
 
