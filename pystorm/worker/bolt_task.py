@@ -20,7 +20,7 @@ from pystorm.worker.bolt_output import BoltOutput
 from pystorm.worker.failures import Failures
 from pystorm.worker.host import Host
 from pystorm.worker.inputs import RUN_ROWS, Inputs, calls_of
-from pystorm.worker.task import FLUSH_SECS, NOTHING_DUE, Task
+from pystorm.worker.task import NOTHING_DUE, Task
 
 _MAX_WAITING_RETRIES = 20_000
 _MAX_WAITING_RETRIES_IN_OUTAGE = 1000
@@ -148,7 +148,7 @@ class BoltTask(Task):
                 return self._resume_at
         if now >= self._tick_at:
             self._tick(now)
-        retries, deadline = self._failures.retries, now + FLUSH_SECS
+        retries, deadline = self._failures.retries, now + self.host.flush_secs
         while retries.next_at <= now:
             due = list(islice(retries.due(now), RUN_ROWS if self._by_rows else 1))
             for tuples in calls_of(due, retried=False):

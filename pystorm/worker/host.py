@@ -12,6 +12,9 @@ from pystorm.topology.context import SharedObjects
 from pystorm.topology.secret import redact
 from pystorm.topology.settings import read_settings
 
+FLUSH_SECS = 0.004
+FLUSH_SECS_WHEN_BEHIND = 0.02
+
 
 class Observer(Protocol):
     """Sees a topology from inside, for a test. Its methods are called on the tasks' threads."""
@@ -53,6 +56,8 @@ class Host:
         self.version = launch.orders.assignment.version if launch.orders.assignment else 0
         """Of the latest assignment that this worker knows."""
         self.all_ready = False
+        self.flush_secs = FLUSH_SECS
+        """How long rows wait for more to join them while their task is busy."""
         self.behind_at = float("-inf")
         """When a bolt last had more input than it could clear in one step."""
         self.readdressing: set[str] = set()

@@ -12,7 +12,7 @@ from pystorm.topology.tuples import Tuple, values_class
 from pystorm.worker.acking import Delivery
 from pystorm.worker.task import Task
 
-RUN_ROWS = 512
+RUN_ROWS = 1024
 _RUN_INDEXES = list(range(RUN_ROWS))
 
 

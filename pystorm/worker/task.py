@@ -43,8 +43,6 @@ from pystorm.worker.letterbox import LetterBox, Replay, make_letter
 
 LOSS: Final = object()
 """Mail that says that messages were lost, or a worker was, somewhere in the topology."""
-FLUSH_SECS = 0.004
-"""How long rows wait for more to join them while their task is busy."""
 NOTHING_DUE = float("inf")
 _HEAVY_BYTES = 256 << 10
 _CREDIT_POLL_SECS = 0.002
@@ -207,7 +205,11 @@ class Task(ABC):
     def nudge(self, now: float) -> None:
         """From the worker's timer: send what has waited too long behind user code."""
         waiting = self.capture or self.tally or (self._control and self.outbox.blocked)
-        if waiting and now - self.flushed_at >= FLUSH_SECS and self.lock.acquire(blocking=False):
+        if (
+            waiting
+            and now - self.flushed_at >= self.host.flush_secs
+            and self.lock.acquire(blocking=False)
+        ):
             try:
                 self.flush()
                 self.cursor.room = 0

@@ -20,15 +20,14 @@ from pystorm.state.dead_letters import FileName
 from pystorm.topology.builder import Topology
 from pystorm.worker.errors import describe
 from pystorm.worker.executor import Executor
-from pystorm.worker.host import Host, Observer
+from pystorm.worker.host import FLUSH_SECS, FLUSH_SECS_WHEN_BEHIND, Host, Observer
 from pystorm.worker.links import Links
 from pystorm.worker.logs import LogLevels
 from pystorm.worker.stalls import StallWatch
-from pystorm.worker.task import FLUSH_SECS
 
 STATUS_SECS = 0.25
 _FAREWELL_SECS = 1.0
-_BEHIND_SECS = 0.05
+_BEHIND_SECS = 0.1
 _ABANDON_SECS = 5.0
 _STDERR = 2
 _encode = msgspec.msgpack.Encoder().encode
@@ -179,14 +178,17 @@ class Worker:
 
     def _receive(self) -> None:
         """Also the timer that flushes for tasks that are inside user code."""
-        links, nudge_at = self._links, 0.0
-        links.set_patience(FLUSH_SECS)
+        host, links, nudge_at = self._host, self._links, 0.0
+        links.set_patience(host.flush_secs)
         try:
             while not self._closing:
                 links.receive()
                 if (now := monotonic()) >= nudge_at:
-                    nudge_at = now + FLUSH_SECS / 2
-                    self._around.pace(now - self._host.behind_at < _BEHIND_SECS)
+                    behind = now - host.behind_at < _BEHIND_SECS
+                    self._around.pace(behind)
+                    host.flush_secs = FLUSH_SECS_WHEN_BEHIND if behind else FLUSH_SECS
+                    links.set_patience(host.flush_secs)
+                    nudge_at = now + host.flush_secs / 2
                     for task in self._tasks.values():
                         task.nudge(now)
         except Exception as error:
