@@ -66,7 +66,7 @@ def measure(topologies):
         store.commit(master.tables.supervisors.put(each.id, each))
     store.largest = 0
     for n in range(topologies):
-        draft = TopologyRecord(f"t{n}", "", Status.ACTIVE, plan, workers, 30, 0)
+        draft = TopologyRecord(f"t{n}", f"t{n}-1-0", Status.ACTIVE, plan, workers, 30, 0)
         store.commit(master.tables.topologies.put(draft.name, draft))
     master.reconcile(0)
     lost = supervisors[0]

@@ -1,6 +1,6 @@
 """Takes requests, and keeps assignments in line with topologies. Its state is all in the store."""
 
-import secrets
+import random
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
@@ -237,7 +237,11 @@ def _assign(
         if place is None or place.executors != executors:
             host = supervisors[slot.supervisor].host if place is None else place.host
             place = Placement(
-                secrets.randbits(53), slot, host, executors, record.assignments_made > 0
+                random.SystemRandom().getrandbits(53),
+                slot,
+                host,
+                executors,
+                record.assignments_made > 0,
             )
         places.append(place)
     record = replace(record, assignments_made=record.assignments_made + 1, unplaced=None)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import zmq
 
-from pystorm.cluster.keys import Keys
 from pystorm.cluster.records import Assignment, Placement
 from pystorm.engine.frames import Envelope, Mail, decode_envelope, encode_envelope
 from pystorm.engine.links import Arrival, LinkWatch
@@ -52,11 +51,15 @@ class Links:
         self._link_to: dict[int, _Link] = {}
         self._ready_peers: set[int] = set()
         self._ready = False
-        self._keys = Keys(Path(launch.site.secret_file)) if launch.site else None
+        self._keys = None
         self._inbox = context.socket(zmq.PULL)
         self._inbox.setsockopt(zmq.LINGER, 0)
         self._inbox.bind(self._local_address(launch.place))
-        if launch.site and self._keys:
+        if launch.site:
+            # Local mode has no use for the megabytes of OpenSSL.
+            from pystorm.cluster.keys import Keys
+
+            self._keys = Keys(Path(launch.site.secret_file))
             self._keys.guard(context)
             self._keys.as_server(self._inbox)
             address = f"{launch.site.bind_address}:{launch.place.slot.port}"
