@@ -78,7 +78,8 @@ class _Placing:
     def __init__(self, demand: Demand, hosts: Mapping[str, _Host]) -> None:
         self._demand = demand
         self._hosts = hosts
-        self._orphans = {unit.executors[0]: unit for unit in _units(demand.plan)}
+        self._units = _units(demand.plan)
+        self._orphans = {unit.executors[0]: unit for unit in self._units}
         self._workers: dict[Slot, list[_Unit]] = {}
         # Without its supervisor nobody could restart a worker, so its share cannot change.
         self._frozen: Layout = {}
@@ -100,7 +101,7 @@ class _Placing:
         missing = min(wanted, self._count) - len(workers) if grows else 0
         if demand.settled or not (self._orphans or missing > 0):
             return demand.current
-        opened = self._open(missing, min(_units(demand.plan), key=lambda unit: unit[2:]))
+        opened = self._open(missing, min(self._units, key=lambda unit: unit[2:]))
         if not opened and not self._orphans:
             return demand.current
         if problem := self._deal(self._quotas()) if workers else self._no_slot():
@@ -157,8 +158,7 @@ class _Placing:
                 for unit in own:
                     seen[unit.component] += 1
                     places[unit] = seen[unit.component]
-                totals = Counter(unit.component for unit in own)
-                own.sort(key=lambda unit: places[unit] / totals[unit.component])
+                own.sort(key=lambda unit: places[unit] / seen[unit.component])
                 for unit in own[quotas[slot] :]:
                     self._orphans[unit.executors[0]] = unit
                     self._host(slot).take(unit, -1)

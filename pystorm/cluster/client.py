@@ -15,7 +15,7 @@ from typing import Any, Self
 
 from pystorm.cluster.keys import Keys, NoSecret, secret_file
 from pystorm.cluster.network import is_one_host, with_port
-from pystorm.cluster.records import PYTHON, Status, SupervisorRecord, TopologyRecord
+from pystorm.cluster.records import PYTHON, Failure, Status, SupervisorRecord, TopologyRecord
 from pystorm.cluster.rpc import Connection, NotLeader, Unreachable
 from pystorm.cluster.store import Unavailable
 from pystorm.topology.builder import Topology, check_topology
@@ -118,7 +118,7 @@ class Client:
         """Describe the topology once it has finished, or raise `TopologyFailed`."""
         for described in self._watch(name, timeout):
             if failure := described["failure"]:
-                raise TopologyFailed(f"{failure['traceback']}{failure['message']}")
+                raise TopologyFailed(str(Failure(**failure)))
             if described["status"] == Status.FINISHED and not described["running"]:
                 return described
         raise TimeoutError(f"Topology {name!r} is still running after {timeout} s.")
@@ -239,7 +239,7 @@ class Client:
         for described in self._watch(name, timeout):
             failure, workers, now = described["failure"], described["workers"], time.monotonic()
             if failure and failure["at_start"]:
-                return f"{failure['traceback']}{failure['message']}"
+                return str(Failure(**failure))
             if failure or described["status"] == Status.FINISHED:
                 return None
             if workers and all(worker["ready"] for worker in workers):

@@ -77,7 +77,7 @@ def _health(
     """One word, and its cause."""
     stats, owners = seen.stats(), record.plan.owners
     if record.failure:
-        return "halted", f"{record.failure.traceback}{record.failure.message}"
+        return "halted", str(record.failure)
     if record.unplaced:
         return "stalled", record.unplaced
     if seen.quick_deaths >= _CRASH_LOOP_DEATHS and seen.deaths:

@@ -31,6 +31,9 @@ class Failure(Struct, frozen=True):
     """Of the assignment that the failing worker followed."""
     at_start: bool = False
 
+    def __str__(self) -> str:
+        return f"{self.traceback}{self.message}"
+
 
 class LogLevel(Struct, frozen=True):
     level: str

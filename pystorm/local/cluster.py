@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, Self
 
 from pystorm.cluster.messages import Launch
-from pystorm.cluster.records import Status, SupervisorRecord, TopologyRecord
+from pystorm.cluster.records import Failure, Status, SupervisorRecord, TopologyRecord
 from pystorm.cluster.store import EmbeddedStore
 from pystorm.local.journal import Journal
 from pystorm.local.threads import WorkerThread
@@ -121,8 +121,7 @@ class LocalCluster:
         """Describe the topology once it has ended, or raise `TopologyFailed`."""
         outcome = self._outcome(name, timeout)
         if failure := outcome["failure"]:
-            trace = failure["traceback"]
-            raise TopologyFailed(f"{trace}{failure['message']}")
+            raise TopologyFailed(str(Failure(**failure)))
         return outcome
 
     def list(self) -> builtins.list[dict[str, Any]]:
@@ -143,7 +142,10 @@ class LocalCluster:
                 self._until(lambda: run.outcome is not None and not self._is_listed(run))
 
     def activate(self, name: str) -> None:
-        self._update(name, "activated", lambda record: lifecycle.set_active(record, True))
+        with self._changed:
+            if self._master.find(name).status in lifecycle.ENDED:
+                raise NotAlive(f"Topology {name!r} has ended. Submit it again.")
+            self._update(name, "activated", lambda record: lifecycle.set_active(record, True))
 
     def deactivate(self, name: str) -> None:
         """Pause the spouts. Bolts go on, and spouts still get acks."""
@@ -182,9 +184,6 @@ class LocalCluster:
         self, name: str, what: str, change: Callable[[TopologyRecord], TopologyRecord]
     ) -> None:
         with self._changed:
-            record = self._master.find(name)
-            if record.status in lifecycle.ENDED and what == "activated":
-                raise NotAlive(f"Topology {name!r} has ended. Submit it again.")
             self._master.update(name, change, what, time.time())
 
     def _outcome(self, name: str, timeout: float | None) -> dict[str, Any]:

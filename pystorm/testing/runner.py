@@ -9,7 +9,7 @@ from typing import Any
 from pystorm.local.cluster import LocalCluster
 from pystorm.state.collection import Collection
 from pystorm.state.dead_letters import DeadLetter, DeadLetters
-from pystorm.topology.builder import Topology
+from pystorm.topology.builder import Topology, check_topology
 from pystorm.topology.components import DEFAULT_STREAM, Spout
 from pystorm.topology.context import Context
 from pystorm.topology.errors import InvalidTopology, TopologyFailed, did_you_mean
@@ -89,7 +89,7 @@ def run(
 
     With `raise_errors`, the first exception of any component is raised here.
     """
-    topology = _with_inputs(topology, inputs or {})
+    topology = _with_inputs(check_topology(topology), inputs or {})
     result = Result(topology.plan())
     failure = None
     with tempfile.TemporaryDirectory(prefix="pystorm-") as state:
@@ -114,8 +114,6 @@ def run(
 
 
 def _with_inputs(topology: Topology, inputs: Mapping[str, Iterable[Sequence[Any]]]) -> Topology:
-    if not isinstance(topology, Topology):
-        raise InvalidTopology("run() takes the result of builder.create_topology().")
     declarations = dict(topology.declarations)
     spouts = [id for id, each in declarations.items() if isinstance(each.template, Spout)]
     for id, rows in inputs.items():

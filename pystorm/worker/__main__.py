@@ -66,7 +66,7 @@ class OwnProcess(Surroundings):
             self._echo.echo(status.tasks, monotonic())
             if status.failure and not self._failed:
                 self._failed = True
-                print(f"{status.failure.traceback}{status.failure.message}", file=sys.stderr)
+                print(status.failure, file=sys.stderr)
         if self._output:
             self._output.check()
 
