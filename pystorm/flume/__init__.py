@@ -1,0 +1,1 @@
+"""Log collection: runs an Apache Flume configuration as a topology."""

@@ -1,0 +1,1 @@
+"""One planner and three dialects: Storm SQL on streams, Drill on Kafka, Hive on files."""
