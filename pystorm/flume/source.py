@@ -1,0 +1,125 @@
+"""The base of Flume's sources: spouts with the fields `headers` and `body`."""
+
+import time
+from collections import deque
+from collections.abc import Mapping
+from typing import Any
+
+from pystorm.flume.events import Events
+from pystorm.flume.outlet import Outlet, Receipt, TupleOutlet
+from pystorm.topology.components import Spout
+from pystorm.topology.context import Context
+
+_SHORTEST_REST_SECS = 0.001
+
+
+class Source(Spout):
+    """A source that can wait defines `read`, and one that has clients to answer calls `put`.
+
+    The hooks all run on the task's thread, in the order `open`, `read` and `settled`, `stop`,
+    `settled`, `close`.
+    """
+
+    outputs = ["headers", "body"]
+    finite = False
+    idle_secs = 0.25
+    """After `read` has found nothing, rests grow to this. `wake` ends one."""
+    outlet: Outlet | None = None
+    """An agent sets this on the template."""
+
+    def open(self) -> None:
+        """Listen, or start reading. Raising here stops the start."""
+
+    def read(self) -> tuple[Events, Any] | None:
+        """The next events, any number of them, and the position after them; or None for now.
+
+        They are never refused: a full channel only delays the next call.
+        """
+        return None
+
+    def settled(self, position: Any) -> None:
+        """No crash can lose the events up to here. Called in order, for each position but None."""
+
+    def stop(self) -> Events | None:
+        """Take no more input. Return what has been read and could not be read again."""
+        return None
+
+    def close(self) -> None:
+        """Store the last settled position, and let go of everything."""
+
+    def put(self, events: Events) -> None:
+        """From any thread but the task's. Returns once all are committed, or raises `Refused`."""
+        self._outlet.put(events)
+
+    @property
+    def put_limit(self) -> int:
+        """A larger `put` may be refused."""
+        return self._outlet.put_limit
+
+    def wake(self) -> None:
+        """From any thread: `read` has something."""
+        self._outlet.wakeup.set()
+
+    def initialize(self, conf: Mapping[str, Any], context: Context) -> None:
+        self._outlet = self.outlet or TupleOutlet()
+        self._unsettled = deque[tuple[Any, Receipt]]()
+        self._read_at = self._due_at = time.monotonic()
+        self._stopped = False
+        self._outlet.attach(self)
+        self.open()
+
+    def next_tuple(self) -> None:
+        outlet, now = self._outlet, time.monotonic()
+        if outlet.wakeup.is_set():
+            outlet.wakeup.clear()
+            self._due_at = now
+        self._settle()
+        if outlet.stopping:
+            self._stop()
+            outlet.rest(self.idle_secs)
+        elif outlet.push():
+            if now >= self._due_at:
+                self._read(now)
+            outlet.rest(self._due_at - now)
+
+    def ack(self, tup_id: Receipt) -> None:
+        tup_id.add(-1)
+
+    def activate(self) -> None:
+        self._outlet.pause(False)
+
+    def deactivate(self) -> None:
+        self._outlet.pause(True)
+
+    def cleanup(self) -> None:
+        try:
+            self._stop()
+            self._settle()
+        finally:
+            self.close()
+
+    def _read(self, now: float) -> None:
+        if found := self.read():
+            self._read_at = now
+            events, position = found
+            receipt = Receipt(self.wake)
+            self._outlet.feed(events, receipt)
+            if position is not None:
+                self._unsettled.append((position, receipt))
+            self._outlet.push()
+        else:
+            quiet_secs = now - self._read_at
+            self._due_at = now + min(max(quiet_secs / 4, _SHORTEST_REST_SECS), self.idle_secs)
+
+    def _settle(self) -> None:
+        while self._unsettled and not self._unsettled[0][1].at_risk:
+            self.settled(self._unsettled.popleft()[0])
+
+    def _stop(self) -> None:
+        if not self._stopped:
+            self._stopped, last = True, None
+            self._outlet.stopping = True
+            try:
+                last = self.stop()
+            finally:
+                self._outlet.close(last or Events([]))
