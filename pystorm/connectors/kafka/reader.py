@@ -115,10 +115,7 @@ class Reader:
                 f"breaks Kafka's record format: {error}"
             ) from error
         if fetched.exhausted:
-            self._fetched.popleft()
-            self._bytes_out += fetched.size
-            if not self._room.is_set():
-                self.loop.call_soon(self._room.set)
+            self._release()
         return records
 
     @property
@@ -141,6 +138,11 @@ class Reader:
 
     def close(self) -> None:
         self.loop.close(self.cluster.close)
+
+    def _release(self) -> None:
+        self._bytes_out += self._fetched.popleft().size
+        if not self._room.is_set():
+            self.loop.call_soon(self._room.set)
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)

@@ -44,9 +44,9 @@ class Fetched:
         """`aborted` has the producer and first offset of each transaction to leave out. Records
         before `offset`, and from `stop` on, are left out too."""
         self.partition = partition
-        self.size = len(data)
-        self.next_offset = self._first = offset
-        self._batches: deque[Any] = deque()
+        self.data, self.size = data, len(data)
+        self.next_offset = self.first = offset
+        self.batches: deque[Any] = deque()
         self._rest: Iterator[Any] | None = None
         self._ahead: list[Any] = []
         """The next record of the first batch, which shows that it has more."""
@@ -64,14 +64,14 @@ class Fetched:
             if batch.is_control_batch:
                 aborting.discard(batch.producer_id)
             elif not (batch.is_transactional and batch.producer_id in aborting):
-                self._batches.append(batch)
+                self.batches.append(batch)
             self.next_offset = max(batch.next_offset, offset)
         if stop is not None:
             self.next_offset = min(self.next_offset, stop)
 
     @property
     def exhausted(self) -> bool:
-        return not self._batches
+        return not self.batches
 
     def take(self, most: int) -> Records:
         """Only these are made into objects, so that they are still in the cache when used."""
@@ -79,7 +79,7 @@ class Fetched:
         times: list[float | None] = []
         size = 0
         # A few compressed bytes can hold many large records.
-        while self._batches and len(taken) < most and size < _MOST_UNPACKED_BYTES:
+        while self.batches and len(taken) < most and size < _MOST_UNPACKED_BYTES:
             if run := self._next_run(most - len(taken)):
                 size += len(run) * len(run[0].value or b"")
                 taken += run
@@ -97,15 +97,15 @@ class Fetched:
 
     def _next_run(self, most: int) -> list[Any]:
         # Asking a batch for an iterator a second time would start it again.
-        rest = self._rest = self._rest or chain(self._batches[0])
+        rest = self._rest = self._rest or chain(self.batches[0])
         run = self._ahead
         run += islice(rest, most - len(run))
         self._ahead = list(islice(rest, 1))
         if not self._ahead:
-            self._batches.popleft()
+            self.batches.popleft()
             self._rest = None
-        if run and not self._first <= run[0].offset <= run[-1].offset < self.next_offset:
-            first = bisect_left(run, self._first, key=_OFFSET)
+        if run and not self.first <= run[0].offset <= run[-1].offset < self.next_offset:
+            first = bisect_left(run, self.first, key=_OFFSET)
             return run[first : bisect_left(run, self.next_offset, key=_OFFSET)]
         return run
 
