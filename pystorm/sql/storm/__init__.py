@@ -1,0 +1,1 @@
+"""Storm SQL: a script of tables and INSERTs becomes a topology."""

@@ -1,0 +1,149 @@
+"""The stateless step: filters and expressions over Arrow batches, evaluated by DuckDB.
+
+A row on which an expression fails is taken out, and its neighbours go on. The steps run just as
+they are written, so which rows fail never depends on what else is in their batch.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from pystorm.sql.errors import EvaluationError
+from pystorm.sql.expr import quote_name
+from pystorm.topology.arrow_values import to_columns
+
+if TYPE_CHECKING:
+    from pystorm.sql.storm.functions import PythonFunction
+
+BadRow = tuple[Sequence[Any], str]
+"""An input row's values, and what went wrong."""
+
+_INPUT = "$input"
+_AS_WRITTEN = "filter_pushdown,filter_pullup,unused_columns,reorder_filter"
+_MOST_EXPLAINED = 8
+"""Of the rows of a batch that fail at one place. Each explanation takes a query."""
+
+
+class Expr(NamedTuple):
+    sql: str
+    """For DuckDB, over the quoted names of the input's columns."""
+    text: str
+    """What a dead letter calls it."""
+
+
+class Select(NamedTuple):
+    columns: Mapping[str, Expr]
+    where: Sequence[Expr] = ()
+    """Each is evaluated only for the rows that have passed those before it."""
+
+    def sql(self, source: str) -> str:
+        columns = ", ".join(f"{e.sql} AS {quote_name(name)}" for name, e in self.columns.items())
+        if not self.where:
+            return f"SELECT {columns} FROM {source}"
+        *guards, condition = (each.sql for each in self.where)
+        for guard in reversed(guards):
+            condition = f"CASE WHEN {guard} THEN {condition} END"
+        return f"SELECT {columns} FROM {source} WHERE {condition}"
+
+
+@dataclass
+class Environment:
+    """What a task needs to evaluate a script's expressions."""
+
+    functions: "list[PythonFunction]" = field(default_factory=list)
+
+
+class Evaluator:
+    def __init__(self, environment: Environment) -> None:
+        from pystorm.sql.database import Database
+
+        self.database = Database(threads=1, disabled_optimizers=_AS_WRITTEN)
+        self._outages: list[Exception] = []
+        for function in environment.functions:
+            function.register(self.database.connection, self._outages)
+
+    def close(self) -> None:
+        self.database.close()
+
+    def run(self, selects: Sequence[Select], batch: Any) -> tuple[Any, list[BadRow]]:
+        """The table that comes of a batch or a table, and the rows that were left out of it."""
+        table = pa.table(batch)
+        try:
+            return self._chain(selects, table), []
+        except EvaluationError:
+            return self._carefully(selects, table)
+
+    def _chain(self, selects: Sequence[Select], table: Any) -> Any:
+        source = quote_name(_INPUT)
+        sql = None
+        for select in selects:
+            if sql is None and (picked := _picked(select, table)) is not None:
+                table = picked
+            else:
+                sql = select.sql(f"({sql})" if sql else source)
+        return self._query(sql, table) if sql else table
+
+    def _query(self, sql: str, table: Any) -> Any:
+        try:
+            return self.database.query(sql, **{_INPUT: table})
+        finally:
+            # DuckDB would make a NULL, or a row's fault, of a function's lost connection.
+            if self._outages:
+                outage, self._outages[:] = self._outages[0], []
+                raise outage
+
+    def _carefully(self, selects: Sequence[Select], given: Any) -> tuple[Any, list[BadRow]]:
+        table, origins = given, pa.array(range(len(given)), pa.int32())
+        reasons: dict[int, str] = {}
+
+        def sift(expr: Expr, condition: bool = False) -> None:
+            nonlocal table, origins
+            keep = self._outcomes(f"({expr.sql}) IS TRUE" if condition else expr.sql, table)
+            failed = pc.indices_nonzero(keep.is_null()).to_pylist()
+            for count, (at, origin) in enumerate(
+                zip(failed, origins.filter(keep.is_null()).to_pylist(), strict=True)
+            ):
+                why = self._why(expr, table.slice(at, 1)) if count < _MOST_EXPLAINED else ""
+                reasons[origin] = f"{expr.text} fails{f': {why}' if why else ' on this row.'}"
+            keep = pc.struct_field(keep, 0) if condition else keep.is_valid()
+            table, origins = table.filter(keep), origins.filter(keep)
+
+        for select in selects:
+            for condition in select.where:
+                sift(condition, condition=True)
+            projection = [select._replace(where=())]
+            try:
+                table = self._chain(projection, table)
+            except EvaluationError:
+                plain = set(map(quote_name, table.column_names))
+                for expr in select.columns.values():
+                    if expr.sql not in plain:
+                        sift(expr)
+                table = self._chain(projection, table)
+        rows = sorted(reasons)
+        values = zip(*to_columns(given.take(pa.array(rows, pa.int32()))), strict=True)
+        return table, list(zip(values, map(reasons.get, rows), strict=True))  # type: ignore[arg-type]
+
+    def _outcomes(self, sql: str, table: Any) -> Any:
+        """Each row's value in a struct, which is NULL where the expression fails."""
+        query = f"SELECT TRY(struct_pack(v := {sql})) FROM {quote_name(_INPUT)}"
+        return self._query(query, table).column(0).combine_chunks()
+
+    def _why(self, expr: Expr, row: Any) -> str:
+        try:
+            self._query(f"SELECT {expr.sql} FROM {quote_name(_INPUT)}", row)
+        except EvaluationError as error:
+            return str(error)
+        return ""
+
+
+def _picked(select: Select, table: Any) -> Any:
+    """If it only chooses and renames columns, which needs no query."""
+    places = {quote_name(name): at for at, name in enumerate(table.column_names)}
+    chosen = [places.get(expr.sql) for expr in select.columns.values()]
+    if select.where or None in chosen:
+        return None
+    return table.select(chosen).rename_columns(list(select.columns))
