@@ -1,0 +1,1 @@
+"""Transactional queues between sources and sinks."""

@@ -1,0 +1,198 @@
+"""What both channels do: bounded, all-or-nothing puts, and takes that commit or roll back."""
+
+import threading
+from collections import Counter, deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+from pystorm.flume.events import Events
+from pystorm.flume.keys import BadArgument
+from pystorm.flume.outlet import Receipt, Refused
+
+
+class Piece(NamedTuple):
+    """Events `start` to `end` of one put. `base` plus an index is an event's place in the queue."""
+
+    base: int
+    start: int
+    end: int
+    whole: Events
+    receipt: Receipt | None = None
+    stored: bool = False
+
+    @property
+    def events(self) -> Events:
+        whole = self.whole
+        return whole if self.end - self.start == len(whole) else whole[self.start : self.end]
+
+
+@dataclass(eq=False)
+class Taken:
+    pieces: list[Piece]
+    events: Events
+
+
+class Full(Refused):
+    """Only a sink's commit makes room."""
+
+
+class Channel:
+    """Any thread may call. Events take up room from their put until a sink commits them."""
+
+    def __init__(self, capacity: int, transaction_capacity: int | None, keep_alive: float) -> None:
+        """A subclass sets `transaction_capacity` to its default beforehand."""
+        if transaction_capacity is not None and transaction_capacity > capacity:
+            raise BadArgument(
+                "transaction_capacity",
+                f"must be at most capacity ({capacity}). Lower it, or raise capacity.",
+            )
+        self.capacity = capacity
+        self.transaction_capacity = min(transaction_capacity or self.transaction_capacity, capacity)
+        self.keep_alive = keep_alive
+        self.name = ""
+        self.size = 0
+        self.received = Counter[str]()
+        """By source."""
+        self.delivered = self.refused = 0
+        self.on_events: list[Callable[[], None]] = []
+        self.on_room: list[Callable[[], None]] = []
+        self._changed = threading.Condition(threading.Lock())
+        self._ready = deque[Piece]()
+        self._taken: list[Taken] = []
+        self._place = 0
+        self._overfills = self._closed = False
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def open(self, agent: str, name: str) -> None:
+        self.name = name
+
+    def put(
+        self, events: Events, wait_secs: float, receipt: Receipt | None = None, source: str = ""
+    ) -> None:
+        """Raises `Refused`. The `receipt` counts the events for as long as a crash would lose them."""
+        with self._changed:
+            if not self._changed.wait_for(lambda: self._overfills or self._fits(events), wait_secs):
+                raise Full(f"Channel {self.name!r} is full. Its sinks are slow or failing.")
+            if self._closed:
+                raise Refused("The agent is stopping.")
+            self._occupy(events, 1)
+        try:
+            self._store(events, receipt)
+        except BaseException:
+            with self._changed:
+                self._occupy(events, -1)
+            raise
+        with self._changed:
+            self.received[source] += len(events)
+        _tell(self.on_events)
+
+    def carry(self, events: Events, receipt: Receipt | None) -> None:
+        """Queue them in memory, whatever the room."""
+        with self._changed:
+            self._occupy(events, 1)
+        Channel._store(self, events, receipt)
+        _tell(self.on_events)
+
+    def overfill(self) -> None:
+        """The sources are stopping, and what they have in hand must not wait for room."""
+        with self._changed:
+            self._overfills = True
+            self._changed.notify_all()
+
+    @property
+    def has_events(self) -> bool:
+        """Whether a take is worth trying."""
+        with self._changed:
+            self._load(1)
+            return bool(self._ready)
+
+    def take(self, most: int) -> Taken | None:
+        pieces: list[Piece] = []
+        with self._changed:
+            ready = self._ready
+            self._load(most)
+            while most and ready and not self._closed:
+                piece = ready.popleft()
+                if piece.end - piece.start > most:
+                    ready.appendleft(piece._replace(start=piece.start + most))
+                    piece = piece._replace(end=piece.start + most)
+                pieces.append(piece)
+                most -= piece.end - piece.start
+            if not pieces:
+                return None
+            taken = Taken(pieces, Events.joined([piece.events for piece in pieces]))
+            self._taken.append(taken)
+        return taken
+
+    def commit(self, taken: Taken) -> None:
+        with self._changed:
+            if self._closed:
+                return
+            self._taken.remove(taken)
+            self._occupy(taken.events, -1)
+            self.delivered += len(taken.events)
+            self._forget(taken.pieces)
+            self._changed.notify_all()
+        release(taken.pieces)
+        _tell(self.on_room)
+
+    def rollback(self, taken: Taken) -> None:
+        with self._changed:
+            self._taken.remove(taken)
+            # Another sink may have rolled back earlier events meanwhile.
+            pieces, ready = taken.pieces[:], self._ready
+            while ready and _place(ready[0]) < _place(taken.pieces[-1]):
+                pieces.append(ready.popleft())
+            ready.extendleft(sorted(pieces, key=_place, reverse=True))
+        _tell(self.on_events)
+
+    def at_risk(self) -> list[Piece]:
+        """What is undelivered and only in memory, in order."""
+        with self._changed:
+            taken = (piece for each in self._taken for piece in each.pieces)
+            return sorted((each for each in (*taken, *self._ready) if not each.stored), key=_place)
+
+    def close(self) -> None:
+        """A commit that comes later does not count."""
+        with self._changed:
+            self._closed = self._overfills = True
+            self._changed.notify_all()
+
+    def _fits(self, events: Events) -> bool:
+        return self.size + len(events) <= self.capacity
+
+    def _occupy(self, events: Events, sign: int) -> None:
+        self.size += sign * len(events)
+
+    def _store(self, events: Events, receipt: Receipt | None) -> None:
+        """Not under the lock."""
+        if receipt:
+            receipt.add(len(events))
+        with self._changed:
+            self._ready.append(Piece(self._place, 0, len(events), events, receipt))
+            self._place += len(events)
+
+    def _load(self, most: int) -> None:
+        """Have so many events ready, if there are."""
+
+    def _forget(self, pieces: list[Piece]) -> None:
+        """They are delivered."""
+
+
+def release(pieces: Iterable[Piece]) -> None:
+    """Tell their sources that they are safe."""
+    for piece in pieces:
+        if piece.receipt:
+            piece.receipt.add(piece.start - piece.end)
+
+
+def _place(piece: Piece) -> int:
+    return piece.base + piece.start
+
+
+def _tell(listeners: list[Callable[[], None]]) -> None:
+    for listener in listeners:
+        listener()
