@@ -46,7 +46,7 @@ _JSON: dict[type, tuple[Any, str]] = {
 }
 
 
-class _Irregular(Exception):
+class Irregular(Exception):
     """The data needs the row decoder."""
 
 
@@ -55,7 +55,7 @@ class _ArrowFirst(Decoder):
 
     def decode(self, data: bytes, last: bool = True, one: bool = False) -> Decoded:
         if data and not one:
-            with suppress(_Irregular, pa.ArrowInvalid):
+            with suppress(Irregular, pa.ArrowInvalid):
                 _as_array(data, pa.string()).validate(full=True)
                 return Decoded(self._arrays(data), [], len(data))
         return super().decode(data, last, one)
@@ -80,12 +80,13 @@ class ArrowCsvDecoder(_ArrowFirst, CsvDecoder):
         separator, converters = self._header.separator, self._fields.converters
         _require(separator.isascii() and separator != "\0" and not self._header.padded)
         _require(not data.startswith(codecs.BOM_UTF8) and all(c in TYPES for _, c in converters))
-        _require(b'"' not in data or _matches(data, self._well_quoted))
+        quoted = self._header.quoted and b'"' in data
+        _require(not quoted or _matches(data, self._well_quoted))
         names = list(map(str, range(self._width)))
         table = csv.read_csv(
             pa.BufferReader(data),
             csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-            csv.ParseOptions(delimiter=separator, newlines_in_values=True),
+            csv.ParseOptions(separator, quoted and '"', newlines_in_values=quoted),
             csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
         cells = [_in_one(column) for column in table.columns]
@@ -94,7 +95,7 @@ class ArrowCsvDecoder(_ArrowFirst, CsvDecoder):
         _require(not any(_longest(cells[at]) for at in self._must_be_empty))
         columns = [cells[at] for at in self._places]
         for at, convert in converters:
-            columns[at] = _converted(columns[at], convert)
+            columns[at] = converted(columns[at], convert)
         return columns
 
     @cached_property
@@ -155,7 +156,8 @@ def _objects_of(classes: dict[str, type]) -> str:
     return rf"{line}(?:\r?\n{line})*(?:\r?\n)?"
 
 
-def _converted(cells: Any, convert: Any) -> Any:
+def converted(cells: Any, convert: Any) -> Any:
+    """Text as one of `TYPES`. Raises `Irregular` or Arrow's error unless it is plainly written."""
     if convert is str:
         return cells
     values = pc.if_else(pc.equal(cells, ""), None, cells)
@@ -208,4 +210,4 @@ def _literal(data: bytes) -> str:
 
 def _require(condition: bool) -> None:
     if not condition:
-        raise _Irregular
+        raise Irregular

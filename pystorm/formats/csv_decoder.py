@@ -18,10 +18,9 @@ _Record = tuple[int, int, list[str] | str]
 
 
 class CsvDecoder(Decoder):
-    spans_lines = True
-
     def __init__(self, header: Header, fields: Fields, encoding: str, warn: Warn) -> None:
         self._header = header
+        self.spans_lines = header.quoted
         self._fields = fields
         self._encoding = encoding
         self._places = fields.locate(header.names, warn, header.unused)
@@ -86,7 +85,11 @@ class CsvDecoder(Decoder):
     def _reader(self, lines: Any) -> Any:
         header = self._header
         return csv.reader(
-            lines, delimiter=header.separator, skipinitialspace=header.padded, strict=True
+            lines,
+            delimiter=header.separator,
+            skipinitialspace=header.padded,
+            strict=True,
+            quoting=csv.QUOTE_MINIMAL if header.quoted else csv.QUOTE_NONE,
         )
 
     def _records(self, lines: list[str], last: bool, one: bool) -> Iterator[_Record]:

@@ -33,6 +33,8 @@ class Header(NamedTuple):
     """In bytes, with whatever is above."""
     titles: int
     """How many rows with text are above."""
+    quoted: bool = True
+    """A cell may be in quotes. Otherwise a quote is a character like any other."""
 
 
 class _Row(NamedTuple):

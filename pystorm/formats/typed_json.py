@@ -1,0 +1,169 @@
+"""JSON objects as columns of declared types. Importing this loads Arrow.
+
+Objects are decoded into a struct that knows every key of the data so far, and checks the types as
+it goes. An object that it refuses gets a closer look, which alone decides what is bad, and which
+teaches the struct: a new key, another spelling, a number that comes as text.
+"""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from decimal import Decimal
+from functools import partial
+from operator import attrgetter
+from typing import Annotated, Any
+
+import msgspec
+import numpy as np
+import pyarrow as pa
+from msgspec import Raw
+
+from pystorm.formats.typed import Column, Faults, convert
+
+_MOST_KEYS = 500
+_MOST_LESSONS = 3
+"""For each batch. Making a struct takes as long as a hundred closer looks."""
+_BROKEN = (msgspec.DecodeError, UnicodeError, RecursionError, ArithmeticError)
+_NULL = Raw(b"null")
+_members = msgspec.json.Decoder(dict[str, Raw]).decode
+_value = msgspec.json.Decoder(float_hook=Decimal).decode
+
+
+class JsonRows:
+    def __init__(self, columns: Sequence[Column]) -> None:
+        self._columns = columns
+        self._getters = [attrgetter(f"f{at}") for at in range(len(columns))]
+        self._keys = [column.name for column in columns]
+        """How the data spells each column."""
+        self._checked = [column.natural for column in columns]
+        """The class that the struct insists on, if any."""
+        self._order: dict[str, None] = dict.fromkeys(self._keys)
+        self._compile()
+
+    def decode(self, messages: Sequence[bytes], faults: Faults) -> list[Any]:
+        """The arrays have a row for each message, bad or not."""
+        with suppress(*_BROKEN):
+            return self._arrays(list(map(self._decoder.decode, messages)), self._checked, faults)
+        rows, lessons = [], 0
+        for at, message in enumerate(messages):
+            try:
+                rows.append(self._decoder.decode(message))
+                continue
+            except _BROKEN:
+                pass
+            try:
+                members = _members(message)
+                keys = [_key_of(column, members) for column in self._columns]
+                rows.append(row := self._row(*map(partial(_pick, members), self._columns, keys)))
+            except (*_BROKEN, LookupError) as error:
+                rows.append(self._row())
+                ambiguous = isinstance(error, LookupError)
+                faults[at] = str(error) if ambiguous else f"is not a JSON object: {error}."
+                continue
+            if lessons < _MOST_LESSONS and self._learn(members, keys, row):
+                lessons += 1
+        return self._arrays(rows, [None] * len(self._columns), faults)
+
+    def decode_lines(self, data: bytes) -> list[Any] | None:
+        """None unless each line is an object that the struct knows, and fits."""
+        faults: Faults = {}
+        with suppress(*_BROKEN):
+            rows = self._decoder.decode_lines(data)
+            if len(rows) == _count_lines(data):
+                arrays = self._arrays(rows, self._checked, faults)
+                return None if faults else arrays
+        return None
+
+    def _arrays(self, rows: list[Any], checked: Sequence[type | None], faults: Faults) -> list[Any]:
+        arrays = []
+        for column, get, sure in zip(self._columns, self._getters, checked, strict=True):
+            values = list(map(get, rows))
+            if column.is_json:
+                arrays.append(_json_texts(values, column, faults))
+            else:
+                arrays.append(pa.array(values, column.type) if sure else convert(values, column, faults))
+        return arrays
+
+    def _learn(self, members: dict[str, Raw], keys: list[str | None], row: Any) -> bool:
+        before = list(self._keys), list(self._checked), set(self._order)
+        for at, key in enumerate(keys):
+            self._keys[at] = key or self._keys[at]
+            value, natural = self._getters[at](row), self._checked[at]
+            whole = natural is int and type(value) is Decimal and value == value.to_integral_value()
+            if whole or (value is not None and (type(value) is str) != (natural is str)):
+                self._checked[at] = None
+        if len(self._order) + len(members) <= _MOST_KEYS:
+            self._order = dict.fromkeys([*members, *self._order])
+        if changed := before != (self._keys, self._checked, set(self._order)):
+            self._compile()
+        return changed
+
+    def _compile(self) -> None:
+        """Other spellings of a column stay unknown to it, as they may have the better claim."""
+        exact = {column.name for column in self._columns}
+        folded = {column.name.upper() for column in self._columns if column.any_case}
+        names = {f"f{at}": key for at, key in enumerate(self._keys)}
+        fields: list[Any] = [
+            (name, Raw, _NULL) if column.is_json else (name, _annotation(column, sure), None)
+            for name, column, sure in zip(names, self._columns, self._checked, strict=True)
+        ]
+        self._row = msgspec.defstruct("Row", fields, gc=False)
+        for key in self._order:
+            if key not in exact and key.upper() not in folded and _is_plain(key):
+                names[name := f"x{len(names)}"] = key
+                fields.append((name, Raw, _NULL))
+        if not all(map(_is_plain, self._keys)) or len(set(self._keys)) < len(self._keys):
+            self._decoder: Any = _Refuser
+            return
+        # A key is found quickest if it follows the one before it.
+        places = {key: at for at, key in enumerate(self._order)}
+        fields.sort(key=lambda field: places.get(names[field[0]], -1))
+        struct = msgspec.defstruct("Row", fields, rename=names, forbid_unknown_fields=True, gc=False)
+        self._decoder = msgspec.json.Decoder(struct, float_hook=Decimal)
+
+
+class _Refuser:
+    """For columns that no struct can have."""
+
+    @staticmethod
+    def decode(data: bytes) -> Any:
+        raise msgspec.DecodeError
+
+    decode_lines = decode
+
+
+def _key_of(column: Column, members: dict[str, Raw]) -> str | None:
+    if column.name in members:
+        return column.name
+    alike = [key for key in members if key.upper() == column.name] if column.any_case else []
+    if len(alike) > 1:
+        raise LookupError(f"has the keys {alike}, and it is unclear which is {column.name}.")
+    return alike[0] if alike else None
+
+
+def _pick(members: dict[str, Raw], column: Column, key: str | None) -> Any:
+    raw = _NULL if key is None else members[key]
+    return raw if column.is_json else _value(raw)
+
+
+def _annotation(column: Column, checked: type | None) -> Any:
+    if checked is int:
+        low, high = column.bounds
+        return Annotated[int, msgspec.Meta(ge=low, le=high)] | None
+    return checked | None if checked else Any
+
+
+def _is_plain(key: str) -> bool:
+    return key.isprintable() and '"' not in key and "\\" not in key
+
+
+def _json_texts(raws: list[Raw], column: Column, faults: Faults) -> Any:
+    texts = [None if raw == _NULL else bytes(raw) for raw in raws]
+    try:
+        return pa.array(texts, pa.binary()).cast(pa.string())
+    except pa.ArrowInvalid:
+        return convert(texts, column._replace(is_json=False), faults)
+
+
+def _count_lines(data: bytes) -> int:
+    # Several times as quick as `bytes.count`.
+    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord("\n"))) + (data[-1:] != b"\n")
