@@ -63,7 +63,7 @@ class JavaRegex:
         self.beyond_re2 = translation.beyond_re2
         self.re2 = None if self.beyond_re2 else translation.whole.re2
         self.re2_unless = "|".join(sorted(translation.re2_differs)) or None
-        self._python = translation.whole.python
+        self._python, self.tree = translation.whole.python, translation.whole.tree
 
     def __str__(self) -> str:
         return f"'{self.pattern[:200]}{'...' * (len(self.pattern) > 200)}'"

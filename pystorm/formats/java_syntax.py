@@ -7,11 +7,12 @@ neither engine's own idea of `\\w`, `.` or letter case comes into play.
 import re
 import sys
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NoReturn
 
 from pystorm.formats import java_charsets as sets
 from pystorm.formats.java_charsets import Ranges
+from pystorm.formats.regex_tree import Chars, Choice, Edge, Group, Node, Repeat, Series
 
 MAX_DEPTH = 50
 MAX_REPEAT = 100_000
@@ -31,6 +32,7 @@ class Piece:
     nullable: bool = False
     repeats: int = 1
     """The largest product of nested counts, which both engines unroll."""
+    tree: Node = None
 
 
 class Translation:
@@ -109,7 +111,11 @@ class Translation:
         # RE2 takes a count with a leading zero for plain text.
         suffix = re.sub(r"\b0+(?=\d)", "", count[0]) + manner
         python, re2 = (f"(?:{form}){suffix}" for form in (atom.python, atom.re2))
-        return Piece(python, re2, atom.nullable or not least, repeats)
+        limit = 1 if count[0] == "?" else most if count[3] else None
+        tree = Repeat(atom.tree, least, least if count[1] and not count[2] else limit, manner)
+        # Engines differ in what follows a round that matched nothing.
+        sure = not atom.nullable or count[0] == "?"
+        return Piece(python, re2, atom.nullable or not least, repeats, tree if sure else None)
 
     def _atom(self) -> Piece:
         char = self._next()
@@ -159,7 +165,9 @@ class Translation:
         self._flags = outer
         self._closed.add(number)
         nullable = inner.nullable or opening[-1] in "=!"
-        return Piece(f"{opening}{inner.python})", f"{opening}{inner.re2})", nullable, inner.repeats)
+        python, re2 = (f"{opening}{form})" for form in (inner.python, inner.re2))
+        tree = None if special else Group(number, inner.tree)
+        return Piece(python, re2, nullable, inner.repeats, tree)
 
     def _check_depth(self) -> None:
         if self._depth > MAX_DEPTH:
@@ -198,7 +206,8 @@ class Translation:
             python, re2, differs = rf"(?=(?:{crlf}{breaks})?\Z){whole}", "$", f"{breaks}$"
         if differs:
             self.re2_differs.add("".join(_re2_char(ord(c)) if c > "~" else c for c in differs))
-        return Piece(python, re2, nullable=True)
+        tree = Edge(start=kind == "^") if kind in "^$" and not lines else None
+        return Piece(python, re2, nullable=True, tree=tree)
 
     def _span(self, low: int, high: int) -> Ranges:
         if "i" in self._flags:
@@ -287,6 +296,7 @@ def _joined(separator: str, pieces: list[Piece], nullable: bool) -> Piece:
         separator.join(piece.re2 for piece in pieces),
         nullable,
         max((piece.repeats for piece in pieces), default=1),
+        (Choice if separator else Series)(tuple(piece.tree for piece in pieces)),
     )
 
 
@@ -299,6 +309,10 @@ def _re2_char(point: int) -> str:
 
 
 def _set(ranges: Ranges) -> Piece:
+    return replace(_spelled(ranges), tree=Chars(ranges))
+
+
+def _spelled(ranges: Ranges) -> Piece:
     opposite = sets.inverse(ranges)
     if not ranges:
         return Piece("(?!)", r"[^\x00-\x{10ffff}]")
