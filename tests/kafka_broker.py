@@ -46,12 +46,12 @@ _topics = count()
 class Broker(Daemon):
     """`stop()` is `kill -9`, and `start()` returns once it serves. `servers` is its address."""
 
-    def __init__(self, folder, settings=(), listeners=(), formatting=()):
+    def __init__(self, folder, settings=(), listeners=(), formatting=(), host="127.0.0.1"):
         """`listeners` names further security protocols; `addresses` then has one for each.
         `formatting` has further arguments for Kafka's storage tool."""
         folder.mkdir(parents=True, exist_ok=True)
         names = ["PLAINTEXT", *listeners, "CONTROLLER"]
-        self.addresses = {name: f"127.0.0.1:{free_port()}" for name in names}
+        self.addresses = {name: f"{host}:{free_port()}" for name in names}
         self.servers = self.addresses["PLAINTEXT"]
         urls = [f"{name}://{address}" for name, address in self.addresses.items()]
         protocols = [f"{name}:{name}" for name in names[:-1]] + ["CONTROLLER:PLAINTEXT"]
@@ -185,6 +185,21 @@ class Broker(Daemon):
             return records
 
         return asyncio.run(read())
+
+    def ends(self, topic):
+        """The end offset of each `(topic, partition)`."""
+        partitions = [
+            TopicPartition(topic, p["partition"]) for p in self._describe(topic)["partitions"]
+        ]
+
+        async def ask():
+            with suppress(asyncio.CancelledError):
+                async with AIOKafkaConsumer(bootstrap_servers=self.servers) as consumer:
+                    found.update(await consumer.end_offsets(partitions))
+
+        found = {}
+        asyncio.run(ask())
+        return {tuple(partition): end for partition, end in found.items()}
 
     def values(self, topic):
         return [record.value for record in self.read(topic)]

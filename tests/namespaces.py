@@ -16,6 +16,8 @@ import sys
 from contextlib import suppress
 from pathlib import Path
 
+import psutil
+
 from daemons import Daemon, ZooKeeper, require
 from support import PYSTORM, wait_for
 
@@ -44,17 +46,26 @@ def _call(*command, **options):
     return done.stdout
 
 
+def require_namespaces():
+    tools = all(map(shutil.which, ["ip", "nft", "ss", "unshare"]))
+    require(tools and os.geteuid() == 0, "Root, with iproute2 and nftables,")
+    tried = subprocess.run(["unshare", "--net", "--mount", "true"], capture_output=True)
+    require(tried.returncode == 0, "A network namespace")
+
+
+def _addressing(address):
+    return f"address add {address}/24 dev eth0\nlink set eth0 up\nlink set lo up\n"
+
+
 class Network:
     def __init__(self, folder):
-        tools = all(map(shutil.which, ["ip", "nft", "ss", "unshare"]))
-        require(tools and os.geteuid() == 0, "Root, with iproute2 and nftables,")
+        require_namespaces()
         self.folder = folder
         self.hosts = {}
         self.daemons = []
         self._prefix = f"pystorm-{secrets.token_hex(4)}"
         self._switch = f"{self._prefix}-switch"
-        made = subprocess.run(["ip", "netns", "add", self._switch], capture_output=True)
-        require(made.returncode == 0, "A network namespace")
+        _call("ip", "netns", "add", self._switch)
         self._namespaces = [self._switch]
 
     def add(self, *names):
@@ -67,8 +78,7 @@ class Network:
             host = self.hosts[name] = Host(self, name, namespace, f"{_SUBNET}.{number}")
             wire = f"link add wire{number} up master wires type veth peer eth0 netns {namespace}"
             _call("ip", "-n", self._switch, *wire.split())
-            own = f"address add {host.address}/24 dev eth0\nlink set eth0 up\nlink set lo up\n"
-            _call("ip", "-n", namespace, "-batch", "-", input=own)
+            _call("ip", "-n", namespace, "-batch", "-", input=_addressing(host.address))
             host.nft(_RULES)
         for host in self.hosts.values():
             # As on Debian, where a host's own name leads to loopback.
@@ -76,6 +86,14 @@ class Network:
             lines += [f"{each.address} {each.name}" for each in self.others(host)]
             (host.folder / "hosts").write_text("\n".join([*lines, ""]))
         return [self.hosts[name] for name in names]
+
+    def join(self):
+        """Put this process, which has a network of its own, on the bridge. Gives its address."""
+        address = f"{_SUBNET}.254"
+        wire = f"link add wire0 up master wires type veth peer eth0 netns {os.getpid()}"
+        _call("ip", "-n", self._switch, *wire.split())
+        _call("ip", "-batch", "-", input=_addressing(address))
+        return address
 
     def others(self, host):
         return [each for each in self.hosts.values() if each is not host]
@@ -98,11 +116,11 @@ class Network:
         wait_for(path.exists)
         return path
 
-    def close(self):
+    def close(self, quietly=False):
         for daemon in self.daemons:
             daemon.stop()
-            # Shown only if the test has failed.
-            print(f"--- {daemon.log}\n{daemon.output()[-3000:]}")
+            if not quietly:  # Shown only if the test has failed.
+                print(f"--- {daemon.log}\n{daemon.output()[-3000:]}")
         for namespace in self._namespaces:
             wait_for(lambda namespace=namespace: not _end_processes(namespace))
             _call("ip", "netns", "delete", namespace)
@@ -164,6 +182,13 @@ class Host:
 
     def describe(self, name):
         return json.loads(self.pystorm("describe", name, "--json"))
+
+    def processes(self):
+        found = []
+        for pid in _call("ip", "netns", "pids", self._enter[-1]).split():
+            with suppress(psutil.NoSuchProcess):
+                found.append(psutil.Process(int(pid)))
+        return found
 
     def is_connected_to(self, other):
         return bool(_call(*self._enter, "ss", "-Htn", "state", "established", "dst", other.address))

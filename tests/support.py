@@ -12,11 +12,11 @@ ROOT = Path(__file__).parents[1]
 PYSTORM = [sys.executable, "-m", "pystorm"]
 
 
-def wait_for(condition, timeout=30):
+def wait_for(condition, timeout=30, pause=0.005):
     deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, f"still not true after {timeout} s"
-        time.sleep(0.005)
+        time.sleep(pause)
     return result
 
 
