@@ -88,7 +88,9 @@ class Reader(Generic[T]):
                 return messages
         except (ValueError, RecursionError):
             pass
-        return self._one_by_one(whole.split(END))
+        *texts, rest = (whole + END).split(END)
+        unread[:0] = rest  # Two ends in a row share a line break.
+        return self._one_by_one(texts)
 
     def _one_by_one(self, texts: list[bytes]) -> list[T]:
         """The standard parser also takes NaN and lone surrogates, which libraries do write."""

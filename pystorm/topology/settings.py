@@ -231,7 +231,6 @@ def read_config_file(given: str | os.PathLike[str] | None = None) -> dict[str, A
         return {}
     from ruamel.yaml import YAML
     from ruamel.yaml.constructor import SafeConstructor
-    from ruamel.yaml.error import YAMLError
 
     class LastKeyWins(SafeConstructor):
         """As in Storm, where a line added at the end is the usual way to change a setting."""
@@ -242,11 +241,12 @@ def read_config_file(given: str | os.PathLike[str] | None = None) -> dict[str, A
     yaml = YAML(typ="safe")
     yaml.Constructor = LastKeyWins
     try:
-        config = check_config(yaml.load(path), str(path))
+        loaded = yaml.load(path)
     except OSError as error:
         raise PystormError(f"{path} cannot be read: {error.strerror}.") from None
-    except YAMLError as error:
+    except Exception as error:  # For a bad date, number or tag, it is no YAMLError.
         raise PystormError(f"{path} is not valid YAML: {error}") from None
+    config = check_config(loaded, str(path))
     for key, value in config.items():
         if isinstance(value, Mapping) and any(known.startswith(f"{key}.") for known in _FIELDS):
             raise PystormError(
