@@ -76,6 +76,7 @@ class Keys:
         except OSError as error:
             raise PystormError(f"{path} cannot be read: {error.strerror}.") from None
         self.zookeeper_password = self._derive("zookeeper").hex()
+        self.record_key = self._derive("records")
         self._server, self._client = (
             z85.encode(self._derive(role)) for role in ("server", "client")
         )

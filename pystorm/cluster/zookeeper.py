@@ -1,6 +1,7 @@
 """The store on ZooKeeper."""
 
 import logging
+import os
 import socket
 import threading
 import time
@@ -8,6 +9,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from kazoo import exceptions as errors
 from kazoo.client import KazooClient, KazooState
 from kazoo.handlers.threading import KazooTimeoutError, SequentialThreadingHandler
@@ -17,11 +20,14 @@ from pystorm.cluster.keys import Keys, WrongSecret
 from pystorm.cluster.network import is_loopback, with_port
 from pystorm.cluster.store import Change, Check, Conflict, Node, Store, Unavailable
 from pystorm.cluster.tables import TABLES
+from pystorm.topology.errors import PystormError
 from pystorm.topology.settings import Settings
 
 _CALL_SECS = 5.0
 _CONNECT_SECS = 1.5
 _CACHE_SECS = 10.0
+_SEAL_FORMAT = b"\x01"
+_NONCE_BYTES = 12
 _USER = "pystorm"
 _CONFLICTS = errors.BadVersionError, errors.NodeExistsError, errors.NoNodeError
 
@@ -43,6 +49,26 @@ class _Handler(SequentialThreadingHandler):  # type: ignore[misc]
                 self._socket.shutdown(socket.SHUT_RDWR)
 
 
+class _Seal:
+    """ZooKeeper's login crosses the network in the clear, so ACLs alone keep nothing private."""
+
+    def __init__(self, key: bytes) -> None:
+        self._cipher = AESGCM(key)
+
+    def close(self, path: str, data: bytes) -> bytes:
+        nonce = os.urandom(_NONCE_BYTES)
+        return _SEAL_FORMAT + nonce + self._cipher.encrypt(nonce, data, path.encode())
+
+    def open(self, path: str, sealed: bytes) -> bytes:
+        nonce, rest = sealed[1 : 1 + _NONCE_BYTES], sealed[1 + _NONCE_BYTES :]
+        with suppress(InvalidTag, ValueError):
+            return self._cipher.decrypt(nonce, rest, path.encode())
+        raise PystormError(
+            f"ZooKeeper's record {path} was not written with the cluster's secret. Find out who "
+            "changed it, and delete it."
+        )
+
+
 class ZooKeeperStore(Store):
     """Reads are cached until a watch fires, so an idle cluster asks ZooKeeper next to nothing."""
 
@@ -61,6 +87,7 @@ class ZooKeeperStore(Store):
         self._lock = threading.Lock()
         self._watchers: list[Callable[[], None]] = []
         password = keys.zookeeper_password if keys else ""
+        self._seal = _Seal(keys.record_key if keys else os.urandom(32))
         self._acl = [make_digest_acl(_USER, password, all=True)]
         self._client = KazooClient(
             ",".join(self.servers),
@@ -113,15 +140,17 @@ class ZooKeeperStore(Store):
             path = self._root + step.path
             if isinstance(step, Check):
                 transaction.check(path, step.version)
-            elif step.version is None:
-                transaction.create(path, step.data or b"", ephemeral=step.ephemeral)
+                continue
+            sealed = self._seal.close(step.path, step.data or b"")
+            if step.version is None:
+                transaction.create(path, sealed, ephemeral=step.ephemeral)
                 # ZooKeeper has no other way to check that a node is missing.
                 if step.data is None:
                     transaction.delete(path)
             elif step.data is None:
                 transaction.delete(path, step.version)
             else:
-                transaction.set_data(path, step.data, step.version)
+                transaction.set_data(path, sealed, step.version)
         try:
             self._carry_out(transaction)
         except Exception:
@@ -168,7 +197,7 @@ class ZooKeeperStore(Store):
             # A missing node takes no watch on its data, but its table takes one on its children.
             self._list(path.rpartition("/")[0])
             return self._fetch(path) if self._call(self._client.exists_async, path) else None
-        return Node(data, stat.version)
+        return Node(self._seal.open(path.removeprefix(self._root), data or b""), stat.version)
 
     def _list(self, path: str) -> list[str]:
         try:

@@ -10,7 +10,7 @@ from kazoo.exceptions import NoAuthError
 
 from daemons import free_port
 from pystorm import PystormError
-from pystorm.cluster.keys import WrongSecret, secret_file, store_secret
+from pystorm.cluster.keys import Keys, WrongSecret, secret_file, store_secret
 from pystorm.cluster.records import NimbusRecord
 from pystorm.cluster.store import (
     MAX_TRANSACTION_BYTES,
@@ -229,6 +229,26 @@ def test_an_anonymous_client_can_neither_read_nor_write(founded, hosts, zookeepe
     finally:
         client.stop()
         client.close()
+
+
+def test_zookeepers_login_alone_can_neither_read_nor_forge(founded, hosts, zookeeper):
+    root = hosts.config["storm.zookeeper.root"] + "/pystorm"
+    login = [("digest", f"pystorm:{Keys().zookeeper_password}")]
+    client = KazooClient(f"127.0.0.1:{zookeeper.port}", auth_data=login)
+    client.start(30)
+    try:
+        sealed, _ = client.get(root + A)
+        client.set(root + A, b"forged")
+        client.create(root + B, sealed)
+    finally:
+        client.stop()
+        client.close()
+
+    assert b"private" not in sealed
+    with closing(hosts.store()) as store:
+        for path in (A, B):
+            with pytest.raises(PystormError, match="not written with the cluster's secret"):
+                store.get(path)
 
 
 def test_another_secret_can_neither_read_nor_write(founded, hosts):
