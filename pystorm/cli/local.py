@@ -3,7 +3,6 @@
 import logging
 import os
 import re
-import signal
 import sys
 import time
 from collections.abc import Callable
@@ -16,6 +15,7 @@ import click
 from pystorm.cli import local_runs
 from pystorm.cli.loader import load_topology
 from pystorm.cli.options import Config, WithFileArguments, with_config, with_start
+from pystorm.cli.signals import catch_signals
 from pystorm.cli.ui import serve_local_ui
 from pystorm.local.cluster import LocalCluster
 from pystorm.state.dead_letters import DeadLetters
@@ -81,7 +81,7 @@ def local(
         cluster = stack.enter_context(LocalCluster(processes=not debug, _output=output))
         if ui:
             serve_local_ui(read_settings(config), cluster, stack)
-        signals = _catch_signals()
+        signals = catch_signals()
         cluster.submit(name, topology, **start)
         outcome = _watch(cluster, name, signals, local_ttl, view.show if view else None)
     if signals and outcome["finite"] and outcome["status"] != "FINISHED":
@@ -91,20 +91,6 @@ def local(
 
 def cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-def _catch_signals() -> list[int]:
-    """The list grows by one with each signal. The third ends the process, come what may."""
-    caught: list[int] = []
-
-    def catch(number: int, frame: object) -> None:
-        caught.append(number)
-        if len(caught) > 1:
-            signal.signal(number, signal.SIG_DFL)
-
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, catch)
-    return caught
 
 
 def _watch(

@@ -14,6 +14,7 @@ _MODULES = {
     "daemons": ["dev-cluster", "drpc", "logviewer", "nimbus", "supervisor", "ui"],
     "dead_letters": ["dead-letters"],
     "dev_zookeeper": ["dev-zookeeper"],
+    "flume": ["flume"],
     "inspection": ["describe", "get-errors", "list", "logs", "monitor"],
     "jar": ["jar"],
     "local": ["local"],

@@ -37,9 +37,6 @@ class Outlet(ABC):
     stopping = False
     """The source is to take no more input."""
 
-    def __init__(self) -> None:
-        self.wakeup = threading.Event()
-
     def attach(self, spout: Spout) -> None:
         self._spout = spout
 
@@ -56,10 +53,6 @@ class Outlet(ABC):
         """Pass on what waits. Returns whether more is welcome."""
 
     @abstractmethod
-    def rest(self, secs: float) -> None:
-        """The source has nothing to do for this long, unless it is woken."""
-
-    @abstractmethod
     def pause(self, paused: bool) -> None:
         """While the topology is inactive, puts are refused."""
 
@@ -72,13 +65,13 @@ class TupleOutlet(Outlet):
     """An event's tuple id is its batch's receipt, so a put commits when all of it is acked."""
 
     def __init__(self) -> None:
-        super().__init__()
         self._waiting = deque[tuple[Events, Receipt]]()
 
     def put(self, events: Events) -> None:
         safe = threading.Event()
         entry = events, Receipt(safe.set)
         self.feed(*entry)
+        self._spout.wake()
         while not self.stopping and not safe.wait(_ROOM_SECS):
             with suppress(ValueError):  # It is on its way.
                 self._waiting.remove(entry)
@@ -98,9 +91,6 @@ class TupleOutlet(Outlet):
                 return True
             columns = list(map(dict, events.each_headers())), events.bodies
             self._spout.emit_columns(columns, [receipt] * len(events))
-
-    def rest(self, secs: float) -> None:
-        """The engine does that, and meanwhile brings acks."""
 
     def pause(self, paused: bool) -> None:
         """Nothing is pushed, so puts find no room."""

@@ -1,7 +1,7 @@
 """The base of Flume's sinks: bolts that take the fields `headers` and `body`."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pystorm.flume.events import Events, Headers
 from pystorm.topology.components import Bolt
@@ -9,7 +9,10 @@ from pystorm.topology.context import Context
 from pystorm.topology.errors import InvalidTopology
 from pystorm.topology.retry import Retry
 
-_LONGEST_TICK_SECS = 0.25
+if TYPE_CHECKING:
+    from pystorm.flume.inlet import Inlet
+
+_LONGEST_TICK_SECS = 0.5
 
 
 class Sink(Bolt):
@@ -17,6 +20,8 @@ class Sink(Bolt):
 
     batch_size: int = 100
     retry = Retry(forever_on=(Exception,))
+    inlet: "Inlet | None" = None
+    """An agent sets this on the template."""
 
     def open(self) -> None:
         """Raising here stops the start, so whatever may be down is left to `deliver`."""
@@ -56,6 +61,8 @@ class Sink(Bolt):
 
     def initialize(self, conf: Mapping[str, Any], context: Context) -> None:
         self.open()
+        if self.inlet:
+            self.inlet.attach(self)
 
     def process_columns(self, columns: Any) -> None:
         bodies: list[bytes] = []
@@ -73,11 +80,11 @@ class Sink(Bolt):
             self.dead_letter(values, reason)
 
     def attend(self, input_ended: bool) -> float | None:
-        secs = self.tick()
+        secs = self.inlet.serve() if self.inlet else self.tick()
         return _LONGEST_TICK_SECS if secs is None else min(secs, _LONGEST_TICK_SECS)
 
     def cleanup(self) -> None:
-        self.close()
+        (self.inlet or self).close()
 
 
 def _is_event(headers: Any, body: Any) -> bool:

@@ -1,6 +1,5 @@
 """The base of Flume's sources: spouts with the fields `headers` and `body`."""
 
-import time
 from collections import deque
 from collections.abc import Mapping
 from typing import Any
@@ -10,7 +9,7 @@ from pystorm.flume.outlet import Outlet, Receipt, TupleOutlet
 from pystorm.topology.components import Spout
 from pystorm.topology.context import Context
 
-_SHORTEST_REST_SECS = 0.001
+_MOST_UNSETTLED = 100_000
 
 
 class Source(Spout):
@@ -56,31 +55,20 @@ class Source(Spout):
         """A larger `put` may be refused."""
         return self._outlet.put_limit
 
-    def wake(self) -> None:
-        """From any thread: `read` has something."""
-        self._outlet.wakeup.set()
-
     def initialize(self, conf: Mapping[str, Any], context: Context) -> None:
         self._outlet = self.outlet or TupleOutlet()
         self._unsettled = deque[tuple[Any, Receipt]]()
-        self._read_at = self._due_at = time.monotonic()
+        self.longest_rest_secs = self.idle_secs
         self._stopped = False
         self._outlet.attach(self)
         self.open()
 
     def next_tuple(self) -> None:
-        outlet, now = self._outlet, time.monotonic()
-        if outlet.wakeup.is_set():
-            outlet.wakeup.clear()
-            self._due_at = now
         self._settle()
-        if outlet.stopping:
+        if self._outlet.stopping:
             self._stop()
-            outlet.rest(self.idle_secs)
-        elif outlet.push():
-            if now >= self._due_at:
-                self._read(now)
-            outlet.rest(self._due_at - now)
+        elif self._outlet.push() and len(self._unsettled) < _MOST_UNSETTLED:
+            self._read()
 
     def ack(self, tup_id: Receipt) -> None:
         tup_id.add(-1)
@@ -98,18 +86,15 @@ class Source(Spout):
         finally:
             self.close()
 
-    def _read(self, now: float) -> None:
+    def _read(self) -> None:
         if found := self.read():
-            self._read_at = now
             events, position = found
             receipt = Receipt(self.wake)
             self._outlet.feed(events, receipt)
             if position is not None:
                 self._unsettled.append((position, receipt))
-            self._outlet.push()
-        else:
-            quiet_secs = now - self._read_at
-            self._due_at = now + min(max(quiet_secs / 4, _SHORTEST_REST_SECS), self.idle_secs)
+            if self._outlet.push():
+                self.wake()
 
     def _settle(self) -> None:
         while self._unsettled and not self._unsettled[0][1].at_risk:

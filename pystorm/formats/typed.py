@@ -135,7 +135,10 @@ def _at_once(values: Any, column: Column) -> Any:
 def _of_texts(texts: Any, column: Column) -> Any:
     kind = column.type
     if types.is_string(kind):
-        if column.length is not None and (pc.max(pc.utf8_length(texts)).as_py() or 0) > column.length:
+        if (
+            column.length is not None
+            and (pc.max(pc.utf8_length(texts)).as_py() or 0) > column.length
+        ):
             raise Irregular
         return texts
     if texts.null_count == len(texts):

@@ -80,7 +80,9 @@ class JsonRows:
             if column.is_json:
                 arrays.append(_json_texts(values, column, faults))
             else:
-                arrays.append(pa.array(values, column.type) if sure else convert(values, column, faults))
+                arrays.append(
+                    pa.array(values, column.type) if sure else convert(values, column, faults)
+                )
         return arrays
 
     def _learn(self, members: dict[str, Raw], keys: list[str | None], row: Any) -> bool:
@@ -117,7 +119,9 @@ class JsonRows:
         # A key is found quickest if it follows the one before it.
         places = {key: at for at, key in enumerate(self._order)}
         fields.sort(key=lambda field: places.get(names[field[0]], -1))
-        struct = msgspec.defstruct("Row", fields, rename=names, forbid_unknown_fields=True, gc=False)
+        struct = msgspec.defstruct(
+            "Row", fields, rename=names, forbid_unknown_fields=True, gc=False
+        )
         self._decoder = msgspec.json.Decoder(struct, float_hook=Decimal)
 
 

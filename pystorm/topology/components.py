@@ -89,6 +89,21 @@ class Component(Inherited):
         """Keep a record that cannot be made into a tuple."""
         self._pystorm.dead_letter(values, reason)
 
+    def store_dead_letters(self, records: Iterable[tuple[Sequence[Any], str]]) -> None:
+        """From any thread: keep values with their reasons now, or raise. No checkpoint waits."""
+        self._pystorm.store_dead_letters(records)
+
+    def wake(self) -> None:
+        """From any thread: have a spout's `next_tuple`, or a bolt's `attend`, called soon."""
+        self._pystorm.wake()
+
+    def report_counts(
+        self, source: str, stream: str = DEFAULT_STREAM, secs: float = 0, **counts: int
+    ) -> None:
+        """For records that components hand to each other in memory: add them to the `emitted`,
+        `transferred`, `executed`, `acked` or `failed` of a stream. Executing them took `secs`."""
+        self._pystorm.report_counts(source, stream, secs, counts)
+
     def keep_alive(self) -> None:
         """In a long wait: say that this call is not stuck. Raises if the task has to stop."""
         self._pystorm.pause(0)
@@ -112,6 +127,8 @@ class Spout(Component):
     """Whether the spout will call `finish`. None means: if its class mentions `finish`."""
     drpc_function: str | None = None
     """The DRPC function whose requests it gets from `drpc_requests`."""
+    longest_rest_secs: float | None = None
+    """How long it may go unasked while it has nothing. By default 10 ms."""
 
     def next_tuple(self) -> Any:
         """Emit what is ready, if anything."""

@@ -19,6 +19,7 @@ from pystorm.cluster.log_folder import local_logs, worker_log
 from pystorm.cluster.messages import Launch, WorkerStatus
 from pystorm.topology.builder import Topology
 from pystorm.topology.settings import read_settings
+from pystorm.worker.host import GC_THRESHOLDS
 from pystorm.worker.logs import STACK_SIGNAL, ErrorEcho, RollingOutput, log_to
 from pystorm.worker.worker import Surroundings, run_worker
 
@@ -26,8 +27,6 @@ from pystorm.worker.worker import Surroundings, run_worker
 # costs tens of microseconds, which buys nothing while tuples are queueing anyway.
 _SWITCH_SECS = 0.0005
 _SWITCH_SECS_WHEN_BEHIND = 0.01
-# Batches make short-lived objects by the thousand, and next to none of them form cycles.
-_GC_THRESHOLDS = 50_000, 20, 100
 _EXIT_SECS = 2.0
 
 
@@ -39,7 +38,7 @@ class OwnProcess(Surroundings):
         self._output: RollingOutput | None = None
         self._failed = False
         sys.stdout.reconfigure(line_buffering=True, write_through=False, errors="backslashreplace")  # type: ignore[union-attr]
-        gc.set_threshold(*_GC_THRESHOLDS)
+        gc.set_threshold(*GC_THRESHOLDS)
         faulthandler.enable()
         if self._site:
             # The handler needs no interpreter lock, so it works while a call holds that.

@@ -279,7 +279,8 @@ class BoltTask(Task):
                 return self._resume_at
         if now >= self._tick_at:
             self._tick(now)
-        if now >= self._attend_at:
+        if now >= self._attend_at or self.woken:
+            self.woken = False
             self._attend(self._without_input)
         retries, deadline = self._failures.retries, now + self.host.flush_secs
         while retries.next_at <= now:

@@ -177,8 +177,8 @@ class SourceTask(Task):
         cursor, granted, clock = self.cursor, self._granted, self.host.clock
         if self.streak.length:
             self.streak.succeeded()
-        if cursor.room < granted:
-            self._emitted_at = now
+        if cursor.room < granted or self.woken:
+            self._emitted_at, self.woken = now, False
         if cursor.room <= 0:
             return now
         if cursor.room < granted and not self.me.drpc_function:
@@ -186,7 +186,8 @@ class SourceTask(Task):
             # for a whole batch with each.
             self._gather_until = now + clock.tuples_gather_secs
         rest = max((now - self._emitted_at) / 4, _SHORTEST_REST_SECS)
-        return self.monotonic() + min(rest, clock.longest_rest_secs)
+        longest = self.component.longest_rest_secs or clock.longest_rest_secs
+        return self.monotonic() + min(rest, longest)
 
     def _inquire(self, question: Callable[[], Any], unknown: Any) -> Any:
         """For the hooks that are polled. In an outage, the next poll is the retry."""

@@ -47,7 +47,7 @@ class Task(Emitter):
         self._metrics = Metrics()
         self._errors = ErrorLog(self.me.id)
         self._async: Any = None
-        self.stopped = self.end_sent = False
+        self.stopped = self.end_sent = self.woken = False
         self.pauses = 0
 
     @abstractmethod
@@ -163,13 +163,33 @@ class Task(Emitter):
         self.host.desk.answer(self, return_info, text, failed)
 
     def keep_record(self, values: Any, reason: str, then: Callable[[], Any] | None = None) -> None:
+        self.effect(self.letters.add, self.owner, self._record_letter(values, reason), then)
+        self.bell.ring()
+
+    def store_dead_letters(self, records: Iterable[tuple[Any, str]]) -> None:
+        if letters := [self._record_letter(*record) for record in records]:
+            self.host.dead_letters.write(self.owner, letters)
+            with self.lock:
+                self.stats.dead_letters += len(letters)
+
+    def _record_letter(self, values: Any, reason: str) -> DeadLetter:
         """A dead letter for something that never was a tuple."""
         values = values if isinstance(values, list | tuple) else [values]
         fields = tuple(map(str, range(len(values))))
         row = self.capture.freeze(OutStream("dead letters", StreamPlan(fields)), values)
-        letter = make_letter(row, self.me.id, None, Cause(self.me.id, shorten(str(reason))), 1)
-        self.effect(self.letters.add, self.owner, letter, then)
+        return make_letter(row, self.me.id, None, Cause(self.me.id, shorten(str(reason))), 1)
+
+    def wake(self) -> None:
+        self.woken = True
         self.bell.ring()
+
+    def report_counts(self, source: str, stream: str, secs: float, counts: dict[str, int]) -> None:
+        with self.lock:
+            for name, count in counts.items():
+                self.stats.count(name, source, stream, count)
+            if secs and (executed := counts.get("executed")):
+                self.stats.busy_secs += secs
+                self.stats.latency.observe(secs / executed, executed)
 
     def write_letters(self) -> None:
         if self.letters:

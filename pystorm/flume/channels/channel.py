@@ -52,9 +52,8 @@ class Channel:
         self.keep_alive = keep_alive
         self.name = ""
         self.size = 0
-        self.received = Counter[str]()
-        """By source."""
-        self.delivered = self.refused = 0
+        self._received = Counter[str]()
+        self._delivered = 0
         self.on_events: list[Callable[[], None]] = []
         self.on_room: list[Callable[[], None]] = []
         self._changed = threading.Condition(threading.Lock())
@@ -72,12 +71,10 @@ class Channel:
     def put(
         self, events: Events, wait_secs: float, receipt: Receipt | None = None, source: str = ""
     ) -> None:
-        """Raises `Refused`. The `receipt` counts the events for as long as a crash would lose them."""
+        """Raises `Refused`. The `receipt` counts the events while a crash would lose them."""
         with self._changed:
             if not self._changed.wait_for(lambda: self._overfills or self._fits(events), wait_secs):
                 raise Full(f"Channel {self.name!r} is full. Its sinks are slow or failing.")
-            if self._closed:
-                raise Refused("The agent is stopping.")
             self._occupy(events, 1)
         try:
             self._store(events, receipt)
@@ -86,7 +83,7 @@ class Channel:
                 self._occupy(events, -1)
             raise
         with self._changed:
-            self.received[source] += len(events)
+            self._received[source] += len(events)
         _tell(self.on_events)
 
     def carry(self, events: Events, receipt: Receipt | None) -> None:
@@ -133,7 +130,7 @@ class Channel:
                 return
             self._taken.remove(taken)
             self._occupy(taken.events, -1)
-            self.delivered += len(taken.events)
+            self._delivered += len(taken.events)
             self._forget(taken.pieces)
             self._changed.notify_all()
         release(taken.pieces)
@@ -155,6 +152,11 @@ class Channel:
             taken = (piece for each in self._taken for piece in each.pieces)
             return sorted((each for each in (*taken, *self._ready) if not each.stored), key=_place)
 
+    def counts(self) -> tuple[Counter[str], int]:
+        """The events that each source has put, and those that sinks have committed."""
+        with self._changed:
+            return self._received.copy(), self._delivered
+
     def close(self) -> None:
         """A commit that comes later does not count."""
         with self._changed:
@@ -169,9 +171,11 @@ class Channel:
 
     def _store(self, events: Events, receipt: Receipt | None) -> None:
         """Not under the lock."""
-        if receipt:
-            receipt.add(len(events))
         with self._changed:
+            if self._closed:
+                raise Refused("The agent is stopping.")
+            if receipt:
+                receipt.add(len(events))
             self._ready.append(Piece(self._place, 0, len(events), events, receipt))
             self._place += len(events)
 

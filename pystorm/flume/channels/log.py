@@ -144,16 +144,17 @@ class Log:
             self._folders.rotate(-1)
         self._check_room(len(data))
         segment, file = self._writing or self._begin_segment()
+        # Places are never used again, as a write that fails may still have reached the disk.
+        self._end = end
         try:
             written = 0
             while written < len(data):
                 written += os.write(file, data[written:])
             os.fsync(file)
         except OSError:
-            # Else a restart would deliver what has been refused, and its places come again.
             os.ftruncate(file, segment.size)
             raise
-        self._end = segment.end = end
+        segment.end = end
         segment.size += len(data)
         if segment.size == len(data):
             self._segments.append(segment)
@@ -233,14 +234,14 @@ def _inspect(path: Path) -> _Segment:
     with open(path, "rb") as opened:
         file, size = opened.fileno(), path.stat().st_size
         try:
-            while record := (
-                records.read(file, segment.size, size) or records.search(file, segment.size, size)
-            ):
+            while not records.is_torn(file, segment.size, size):
+                at = segment.size
+                if not (record := records.read(file, at, size) or records.search(file, at, size)):
+                    _keep_damaged(path, at)
+                    break
                 last, segment.size = record, record.end
         except PystormError as error:
             raise PystormError(f"{path} cannot be read. {error}") from None
-        if segment.size < size and not records.is_torn(file, segment.size, size):
-            _keep_damaged(path, segment.size)
     if last:
         segment.end = last.first + len(records.decode(last.payload))
     else:

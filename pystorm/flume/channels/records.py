@@ -1,7 +1,7 @@
-"""Batches of events in a file, each checked by its own digest.
+"""Batches of events in a file, each checked by its own digests.
 
-A record is a mark with the format's version, the place of its first event, the length of its
-payload, an XXH3 digest of those two and the payload, and the payload: msgpack `[bodies, headers]`.
+A record is a mark, the format's version, the place of its first event, the length and the XXH3
+digest of its payload, a digest of all that, and the payload: msgpack `[bodies, headers]`.
 """
 
 import os
@@ -9,7 +9,7 @@ import struct
 from typing import NamedTuple
 
 import msgspec
-from xxhash import xxh3_64_intdigest
+from xxhash import xxh3_64_digest, xxh3_64_intdigest
 
 from pystorm.flume.events import Events
 from pystorm.topology.errors import PystormError
@@ -17,6 +17,7 @@ from pystorm.topology.errors import PystormError
 _VERSION = 1
 _MARK = b"\xffpystorm"
 _HEAD = struct.Struct(f"<{len(_MARK)}sBQQQ")
+_HEAD_BYTES = _HEAD.size + 8
 _SEARCH_BYTES = 1 << 20
 
 
@@ -36,23 +37,19 @@ def decode(payload: bytes) -> Events:
 
 
 def head(first: int, payload: bytes) -> bytes:
-    return _HEAD.pack(_MARK, _VERSION, first, len(payload), xxh3_64_intdigest(payload, first))
+    fields = _HEAD.pack(_MARK, _VERSION, first, len(payload), xxh3_64_intdigest(payload))
+    return fields + xxh3_64_digest(fields)
 
 
 def read(file: int, at: int, size: int) -> Record | None:
     """The record at this offset, if a whole and sound one is there."""
-    if at + _HEAD.size > size or len(data := os.pread(file, _HEAD.size, at)) < _HEAD.size:
-        return None
-    mark, version, first, length, digest = _HEAD.unpack(data)
-    end = at + _HEAD.size + length
-    if mark != _MARK or end > size:
-        return None
-    payload = os.pread(file, length, at + _HEAD.size)
-    if xxh3_64_intdigest(payload, first) != digest:
-        return None
-    if version != _VERSION:
-        raise PystormError(f"It holds events in format {version}. Upgrade pystorm to read them.")
-    return Record(first, payload, end)
+    if found := _read_head(file, at):
+        first, length, digest = found
+        if (end := at + _HEAD_BYTES + length) <= size:
+            payload = os.pread(file, length, at + _HEAD_BYTES)
+            if xxh3_64_intdigest(payload) == digest:
+                return Record(first, payload, end)
+    return None
 
 
 def search(file: int, at: int, size: int) -> Record | None:
@@ -67,9 +64,16 @@ def search(file: int, at: int, size: int) -> Record | None:
 
 
 def is_torn(file: int, at: int, size: int) -> bool:
-    """Whether the file ends inside the record at this offset, as a crash in a write leaves it."""
-    data = os.pread(file, _HEAD.size, at)
-    if len(data) < _HEAD.size:
-        return True
-    mark, _, _, length, _ = _HEAD.unpack(data)
-    return bool(mark == _MARK and at + _HEAD.size + length > size)
+    """Whether the file ends before the record at this offset does, as after a crash in a write."""
+    found = _read_head(file, at)
+    return at + _HEAD_BYTES + (found[1] if found else 0) > size
+
+
+def _read_head(file: int, at: int) -> tuple[int, int, int] | None:
+    data = os.pread(file, _HEAD_BYTES, at)
+    if xxh3_64_digest(data[: _HEAD.size]) != data[_HEAD.size :]:
+        return None
+    _, version, first, length, digest = _HEAD.unpack_from(data)
+    if version != _VERSION:
+        raise PystormError(f"It holds events in format {version}. Upgrade pystorm to read them.")
+    return first, length, digest

@@ -1,0 +1,114 @@
+"""How a sink of an agent takes batches from its channel, on its own thread."""
+
+import threading
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Self
+
+from pystorm.flume.channels.channel import Channel
+from pystorm.flume.groups import Processor, Turns
+from pystorm.flume.trouble import Trouble
+
+if TYPE_CHECKING:
+    from pystorm.flume.sink import Sink
+
+_RETRY_TICK_SECS = 1.0
+
+
+class Group:
+    """Sinks that take turns, each with its channel. A sink in no group is a group of one."""
+
+    def __init__(self, processor: Processor, channels: Mapping[str, Channel]) -> None:
+        self.turns = Turns(processor, list(channels))
+        self.lock = threading.Lock()
+        self.inlets = {name: Inlet(name, channel, self) for name, channel in channels.items()}
+
+    def whose_turn(self, now: float) -> "Inlet | None":
+        with self.lock:
+            name = self.turns.whose(now, lambda name: self.inlets[name].channel.has_events)
+        return self.inlets[name] if name else None
+
+
+class Inlet:
+    def __init__(self, name: str, channel: Channel, group: Group) -> None:
+        self.name, self.channel, self._group = name, channel, group
+        self.delivering = self._stopping = False
+        self.closed = threading.Event()
+        self.closed.set()
+        self._sink: Sink | None = None
+        channel.on_events.append(self._wake)
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def attach(self, sink: "Sink") -> None:
+        self._sink = sink
+        self.closed.clear()
+        self._trouble = Trouble(sink, f"Sink {self.name!r}", "Its events stay in the channel.")
+        self._tick_trouble = Trouble(sink, f"Sink {self.name!r}", "It goes on trying.")
+
+    def stop(self) -> None:
+        """Have the sink closed, after the batch in hand."""
+        self._stopping = True
+        self._wake()
+
+    def serve(self) -> float | None:
+        """Returns when to come again, unless woken."""
+        if not (sink := self._sink):
+            return None
+        if self._stopping:
+            self.close()
+            return None
+        try:
+            secs = sink.tick()
+            self._tick_trouble.over()
+        except Exception as error:
+            self._tick_trouble.met(error)
+            secs = _RETRY_TICK_SECS
+        now = time.monotonic()
+        turn = self._group.whose_turn(now)
+        if turn is self:
+            self._transact(sink)
+            return 0
+        if turn:
+            turn._wake()
+        elif (rest_secs := self._group.turns.resume_at - now) > 0:
+            return rest_secs if secs is None else min(secs, rest_secs)
+        return secs
+
+    def close(self) -> None:
+        sink, self._sink = self._sink, None
+        try:
+            if sink:
+                sink.close()
+        finally:
+            self.closed.set()
+
+    def _wake(self) -> None:
+        if sink := self._sink:
+            sink.wake()
+
+    def _transact(self, sink: "Sink") -> None:
+        channel, group = self.channel, self._group
+        if not (taken := channel.take(min(sink.batch_size, channel.transaction_capacity))):
+            with group.lock:
+                group.turns.passed()
+            return
+        count, began, self.delivering = len(taken.events), time.monotonic(), True
+        try:
+            sink.store_dead_letters(sink.transact(taken.events))
+        except Exception as error:
+            channel.rollback(taken)
+            with group.lock:
+                group.turns.failed(time.monotonic())
+            self._trouble.met(error)
+            sink.report_counts(channel.name, executed=count, failed=count)
+        else:
+            channel.commit(taken)
+            with group.lock:
+                group.turns.succeeded()
+            self._trouble.over()
+            secs = time.monotonic() - began
+            sink.report_counts(channel.name, secs=secs, executed=count, acked=count)
+        finally:
+            self.delivering = False
