@@ -3,7 +3,7 @@
 import gc
 import logging
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sized
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ _BATCH_SECS_AT_STOP = 3.0
 _BATCH_SECS_AT_RELOAD = 60.0
 
 
-class _AgentCluster(LocalCluster):
+class AgentCluster(LocalCluster):
     """What the UI's buttons mean for an agent."""
 
     killed = False
@@ -56,44 +56,50 @@ def run_agent(
     DeadLetters(settings.state_store, plan.name).create()
     with ExitStack() as stack:
         stack.enter_context(local_runs.named(plan.name))
-        cluster = stack.enter_context(_AgentCluster(config=config))
+        cluster = stack.enter_context(AgentCluster(config=config))
         if ui:
             from pystorm.cli.ui import serve_local_ui
 
             serve_local_ui(settings, cluster, stack)
-        _Runner(cluster, file, read).run(plan, poll_secs or float("inf"))
+        Runner(cluster, file, read, catch_signals()).run(plan, poll_secs or float("inf"))
 
 
-class _Runner:
-    def __init__(self, cluster: _AgentCluster, file: Path, read: Callable[[], AgentPlan]) -> None:
+class Runner:
+    def __init__(
+        self, cluster: AgentCluster, file: Path, read: Callable[[], AgentPlan], signals: Sized
+    ) -> None:
         self._cluster, self._file, self._read = cluster, file, read
-        self._signals = catch_signals()
-        self._agent: Agent | None = None
+        self._signals = signals
+        self.agent: Agent | None = None
         self._unsaved: Unsaved = {}
         self._text = b""
 
     def run(self, plan: AgentPlan, poll_secs: float) -> None:
         try:
-            self._start(plan)
+            self.start(plan)
             poll_at = time.monotonic() + poll_secs
             while not self._signals and not self._cluster.killed:
                 with suppress(TimeoutError):
                     self._cluster.wait(plan.name, min(_LOOK_SECS, poll_secs))
                 if time.monotonic() >= poll_at:
-                    plan = self._reload(plan)
+                    plan = self.reload(plan)
                     poll_at = time.monotonic() + poll_secs
-            logger.info("Agent %r is stopping.", plan.name)
-            self._stop(plan.channels, _BATCH_SECS_AT_STOP)
+            self.stop()
         finally:
             self._close()
+
+    def stop(self) -> None:
+        assert self.agent
+        logger.info("Agent %r is stopping.", self.agent.plan.name)
+        self._stop(self.agent.channels, _BATCH_SECS_AT_STOP)
         if lost := sum(len(piece.events) for each in self._unsaved.values() for piece in each):
             raise PystormError(
                 f"{lost} undelivered events could not be saved. Those from files or Kafka will be "
                 "read again, and the others are lost."
             )
 
-    def _start(self, plan: AgentPlan) -> None:
-        agent = self._agent = Agent(plan, self._file)
+    def start(self, plan: AgentPlan) -> None:
+        agent = self.agent = Agent(plan, self._file)
         agent.open(self._unsaved)
         self._cluster.submit(plan.name, agent.topology())
         while not agent.started and not self._signals:
@@ -102,7 +108,7 @@ class _Runner:
         logger.info("Agent %r has started.", plan.name)
 
     def _stop(self, drained: Collection[str], batch_secs: float) -> None:
-        agent, signals = self._agent, len(self._signals)
+        agent, signals = self.agent, len(self._signals)
         assert agent
         # A paused source is not called, and so would not hear that it is to stop.
         self._cluster.activate(agent.plan.name)
@@ -113,7 +119,7 @@ class _Runner:
 
     def _close(self) -> None:
         """The sources are closed last, as they then store positions past what has been saved."""
-        agent, self._agent = self._agent, None
+        agent, self.agent = self.agent, None
         if agent:
             try:
                 for name, pieces in agent.close().items():
@@ -121,7 +127,7 @@ class _Runner:
             finally:
                 self._cluster.remove(agent.plan.name)
 
-    def _reload(self, running: AgentPlan) -> AgentPlan:
+    def reload(self, running: AgentPlan) -> AgentPlan:
         """Returns the plan that runs afterwards."""
         try:
             if self._text == (text := self._file.read_bytes()):
@@ -136,13 +142,13 @@ class _Runner:
         logger.info("%s has changed. Reloading.", self._file)
         for warning in plan.warnings:
             logger.warning("%s", warning)
-        assert self._agent
-        self._stop(self._agent.channels_left_by(plan), _BATCH_SECS_AT_RELOAD)
+        assert self.agent
+        self._stop(self.agent.channels_left_by(plan), _BATCH_SECS_AT_RELOAD)
         try:
-            self._start(plan)
+            self.start(plan)
         except Exception as error:
             logger.error("%s cannot start, so the agent runs as before. %s", self._file, error)
             self._close()
-            self._start(running)
+            self.start(running)
             return running
         return plan

@@ -40,8 +40,10 @@ class Full(Refused):
 class Channel:
     """Any thread may call. Events take up room from their put until a sink commits them."""
 
+    transaction_capacity: int
+    """In a subclass, the default."""
+
     def __init__(self, capacity: int, transaction_capacity: int | None, keep_alive: float) -> None:
-        """A subclass sets `transaction_capacity` to its default beforehand."""
         if transaction_capacity is not None and transaction_capacity > capacity:
             raise BadArgument(
                 "transaction_capacity",

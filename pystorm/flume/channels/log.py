@@ -133,7 +133,8 @@ class Log:
     def _write(self, puts: list[_Put]) -> None:
         if self._closed:
             raise OSError(errno.EBADF, "The channel is closed")
-        parts, end = [], self._end
+        parts: list[bytes] = []
+        end = self._end
         for put in puts:
             parts += records.head(end, put.payload), put.payload
             end += put.count
