@@ -8,8 +8,8 @@ import signal
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 
+from pystorm.multilang.keeper import Keeper
 from pystorm.multilang.wire import Message, Reader, quote
 from pystorm.topology.errors import PystormError
 
@@ -17,9 +17,6 @@ _READ_BYTES = 1 << 18
 _SHOWN_BYTES = 1200
 _LONGEST_LINE_BYTES = 1 << 16
 _EXIT_SECS = 2.0
-# Leads the program's process group, and kills all of it when its stdin closes. That happens however
-# the worker ends, even by SIGKILL, and whether or not the program still reads its own stdin.
-_KEEPER = ["/bin/sh", "-c", "read line; kill -s KILL 0"]
 
 
 class ShellError(PystormError):
@@ -32,7 +29,7 @@ class Child:
     ) -> None:
         self._name = shlex.join(argv)[:200]
         self._logger = logger
-        self._keeper = subprocess.Popen(_KEEPER, stdin=subprocess.PIPE, process_group=0)
+        self._keeper = Keeper()
         stdin, self._stdin = os.pipe()
         self._stdout, stdout = os.pipe()
         self._stderr, stderr = os.pipe()
@@ -45,7 +42,7 @@ class Child:
                 stderr=stderr,
                 cwd=cwd,
                 env=env,
-                process_group=self._keeper.pid,
+                process_group=self._keeper.group,
             )
         except (OSError, ValueError) as error:
             self._release()
@@ -122,10 +119,7 @@ class Child:
             self._release()
 
     def _release(self) -> None:
-        # Not left to the keeper, as a fork of this process may hold its pipe open.
-        with suppress(ProcessLookupError, PermissionError):
-            os.killpg(self._keeper.pid, signal.SIGKILL)
-        self._keeper.communicate()
+        self._keeper.close()
         self._stdin_open = False
         while self._own_ends:
             os.close(self._own_ends.pop())

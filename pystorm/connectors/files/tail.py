@@ -42,7 +42,8 @@ from pystorm.topology.limits import MAX_TUPLE_BYTES
 _QUIET_SECS = 5.0
 _COPY_SECS = 30.0
 _SCAN_SECS = 0.1
-_MAX_SCAN_SHARE = 0.1
+_BUSY_SCAN_SHARE, _IDLE_SCAN_SHARE = 0.1, 0.005
+"""Of the time, while files change and once they have long been still."""
 _MAX_OPEN_FILES = 128
 
 
@@ -101,7 +102,7 @@ class Tail:
         self._open: dict[Followed, Content] = {}
         self._copies: dict[Identity, tuple[int, float]] = {}
         self._refused: set[Path] = set()
-        self._scan_at = clock()
+        self._scan_at = self._busy_at = clock()
         self._scanned = False
         self._listing: dict[Identity, Found] = {}
         self._claimed: set[Identity] = set()
@@ -140,6 +141,16 @@ class Tail:
             file.goal = self._goal(file)
             self._queue.rotate(-1)
 
+    def skip_to_end(self, file: Followed) -> None:
+        """Pass over a file that has not been read, up to a last line that is not whole."""
+        position = file.position
+        with suppress(OSError, *GZIP_ERRORS):
+            content = self._content(file)
+            offset = 0 if content.compressed else max(file.size - CHUNK_BYTES, 0)
+            position.offset, position.in_long_line = offset, offset > 0
+            while piece := self._read_piece(file, CHUNK_BYTES, 0):
+                self._move(position, piece.before, piece.data)
+
     def close(self) -> None:
         while self._open:
             self._open.popitem()[1].close()
@@ -148,9 +159,12 @@ class Tail:
         """Look for new, grown and rotated files."""
         began, self._listing, self._folders = self._clock(), {}, Folders()
         for path in self._list_paths():
-            with suppress(FileNotFoundError):
-                if stat.S_ISREG((status := path.stat()).st_mode):
-                    self._listing.setdefault(identity(status), (path, status))
+            try:
+                status = os.stat(path)
+            except FileNotFoundError:
+                continue
+            if stat.S_ISREG(status.st_mode):
+                self._listing.setdefault(identity(status), (path, status))
         self._floors = {file.position.path: file.position.floor_ns for file in self.files}
         self._review()
         new = [found for key, found in self._listing.items() if key not in self._claimed]
@@ -164,13 +178,17 @@ class Tail:
                 self._add(found)
         self._schedule()
         self._scanned, now = True, self._clock()
-        self._scan_at = now + min(max(_SCAN_SECS, (now - began) / _MAX_SCAN_SHARE), _QUIET_SECS)
+        self._busy_at = now if self._queue else self._busy_at
+        took, still = now - began, now - self._busy_at
+        rest = max(_SCAN_SECS, took / _BUSY_SCAN_SHARE, min(still / 4, took / _IDLE_SCAN_SHARE))
+        self._scan_at = now + min(rest, _QUIET_SECS)
 
     def _review(self) -> None:
         """Find out what has become of each file that is followed."""
-        were = {file: (replace(file.position), file.listed) for file in self.files}
+        stirred = [file for file in self.files if not self._is_untouched(file)]
+        were = {file: (replace(file.position), file.listed) for file in stirred}
         # Those that are intact are claimed first, so that none is taken for another's copy.
-        astray = {file: None for file in self.files if not self._is_intact(file)}
+        astray = {file: None for file in stirred if not self._is_intact(file)}
         self._claimed = {file.position.identity for file in self.files if file not in astray}
         for file in sorted(astray, key=lambda file: file.position.blank):
             self._close(file)
@@ -182,6 +200,13 @@ class Tail:
                 self._add_rotated(was, None if file in gone or was.blank else file.position)
             if file.position.path != was.path or file.listed != listed:
                 file.rotated, file.changed_at = True, self._clock()
+
+    def _is_untouched(self, file: Followed) -> bool:
+        if not file.listed or not (found := self._listing.get(file.position.identity)):
+            return False
+        path, status = found
+        same_name = file.position.path == os.fsencode(path)
+        return same_name and file.seen == (status.st_size, status.st_mtime_ns)
 
     def _is_intact(self, file: Followed) -> bool:
         position = file.position

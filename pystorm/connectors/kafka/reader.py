@@ -8,7 +8,7 @@ import asyncio
 import logging
 import random
 from collections import deque
-from collections.abc import Coroutine, Mapping
+from collections.abc import Callable, Coroutine, Mapping
 from time import monotonic
 from typing import Any
 
@@ -50,6 +50,7 @@ class Reader:
         start: int = EARLIEST,
         until_end: bool = False,
         accept_gaps: bool = False,
+        on_fetched: Callable[[], None] = lambda: None,
     ) -> None:
         self.cluster = Cluster(config)
         self.loop = Loop()
@@ -60,6 +61,7 @@ class Reader:
         self._start = start
         self._until_end = until_end
         self._accept_gaps = accept_gaps
+        self._on_fetched = on_fetched
         self._committed = config["isolation_level"] == "read_committed"
         self._leaders: dict[Partition, Address | None] = {}
         self._wanted: dict[Partition, int] = {}
@@ -276,7 +278,7 @@ class Reader:
             raise ConnectionError(f"Kafka cannot serve {describe(partition)} at present.")
         if not self._accept_gaps:
             raise Halt(f"{gap} To go on from offset {first}, run with -c {ACCEPT_GAPS}=true.")
-        _logger.warning("%s Going on from offset %d, as %s allows.", gap, first, ACCEPT_GAPS)
+        _logger.warning("%s Going on from offset %d.", gap, first)
         if self._wanted[partition] == offset:
             self._add(Fetched(partition, first, b""))
 
@@ -284,3 +286,4 @@ class Reader:
         self._bytes_in += fetched.size
         self._fetched.append(fetched)
         self._wanted[fetched.partition] = fetched.next_offset
+        self._on_fetched()

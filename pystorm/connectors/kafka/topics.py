@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping, Sequence
 from datetime import datetime
+from typing import Protocol, runtime_checkable
 from zlib import crc32
 
 from pystorm.connectors.kafka.cluster import EARLIEST, LATEST, Partition
@@ -21,11 +22,16 @@ def check_name(topic: object, hint: str = "") -> str:
     return topic
 
 
+@runtime_checkable
+class Pattern(Protocol):
+    def fullmatch(self, text: str, /) -> object: ...
+
+
 class Topics:
     """Some topics by name, or all whose whole name matches a pattern."""
 
-    def __init__(self, given: str | Sequence[str] | re.Pattern[str]) -> None:
-        self.pattern = given if isinstance(given, re.Pattern) else None
+    def __init__(self, given: str | Sequence[str] | Pattern) -> None:
+        self.pattern = given if isinstance(given, Pattern) else None
         self.names: list[str] | None = None
         if self.pattern is None:
             several = given and isinstance(given, Collection) and not isinstance(given, str)

@@ -54,13 +54,15 @@ class TooLarge(ConnectionError):
 
 
 class Writer:
-    def __init__(self, config: ClientConfig, topic: str, name: str | None = None) -> None:
-        """With a `name` it writes in transactions, and takes over from any writer of that name."""
+    def __init__(self, config: ClientConfig, topic: str, name: str | None = None, acks: int = -1) -> None:
+        """With a `name` it writes in transactions, and takes over from any writer of that name.
+        `acks` is how many replicas must confirm a record: 0, 1, or -1 for all."""
         self.topic = topic
         self.name = name
         self.marker: int | None = None
         """While open: the last txid that was written under this name, if Kafka knows of any."""
         self._config = config
+        self._acks = acks
         self._loop: Loop | None = None
         self._producer: Any = None
         self._leaders: Leaders = {}
@@ -147,7 +149,8 @@ class Writer:
                 f"[{host}]:{port}" if ":" in host else f"{host}:{port}"
                 for host, port in config.addresses()
             ],
-            enable_idempotence=True,
+            acks=self._acks,
+            enable_idempotence=self._acks == -1,
             transactional_id=self.name,
             transaction_timeout_ms=config["transaction_timeout_ms"],
             compression_type=config["compression_type"],
