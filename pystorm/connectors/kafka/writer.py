@@ -54,7 +54,9 @@ class TooLarge(ConnectionError):
 
 
 class Writer:
-    def __init__(self, config: ClientConfig, topic: str, name: str | None = None, acks: int = -1) -> None:
+    def __init__(
+        self, config: ClientConfig, topic: str, name: str | None = None, acks: int = -1
+    ) -> None:
         """With a `name` it writes in transactions, and takes over from any writer of that name.
         `acks` is how many replicas must confirm a record: 0, 1, or -1 for all."""
         self.topic = topic

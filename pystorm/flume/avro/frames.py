@@ -86,7 +86,7 @@ class Framer:
             [size] = _SIZE.unpack_from(unread)
             if not 0 <= size <= MAX_FRAME_BYTES - len(self._payload):
                 raise ProtocolError(
-                    f"A buffer has {size:,} bytes, and a frame may have {MAX_FRAME_BYTES >> 20} MiB."
+                    f"A buffer has {size:,} bytes, but frames end at {MAX_FRAME_BYTES >> 20} MiB."
                 )
             if len(unread) < (end := _SIZE.size + size):
                 return None

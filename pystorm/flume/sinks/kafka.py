@@ -84,7 +84,7 @@ class KafkaSink(Sink):
             self._writers.popitem()[1].close()
 
     def _topic_of(self, headers: Headers) -> str:
-        if self._topic_key in headers:
+        if self._topic_key and self._topic_key in headers:
             return headers[self._topic_key]
         if self._varies:
             return _HEADER.sub(lambda found: headers.get(found[1], ""), self._topic)

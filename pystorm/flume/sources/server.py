@@ -171,7 +171,7 @@ class TcpServer(Server):
             while self._held > MAX_HELD_BYTES:
                 self._drop(
                     max(self._connections, key=lambda each: each.held),
-                    f"Requests may take {MAX_HELD_BYTES >> 20} MiB in all, and its was the largest.",
+                    f"Requests may take {MAX_HELD_BYTES >> 20} MiB in all, and its took most.",
                 )
 
     def stop(self) -> None:

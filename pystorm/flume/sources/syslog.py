@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterator, Sequence
 
 from pystorm.flume import keys
-from pystorm.flume.events import Events
 from pystorm.flume.keys import Key, Keys
 from pystorm.flume.sources.listener import TLS_KEYS, Listener, Overlong, lines_from
 from pystorm.flume.sources.server import Connection, Server, UdpServer

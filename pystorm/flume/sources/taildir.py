@@ -121,7 +121,9 @@ class TaildirSource(Source):
         folders, known = Folders(), []
         for entry in entries:
             path = Path(entry.file)
-            former = (g for g in self._groups if (g.name, g.folder) == (entry.rotated_from, path.parent))
+            former = (
+                g for g in self._groups if (g.name, g.folder) == (entry.rotated_from, path.parent)
+            )
             if not (group := self._matching(path) or next(former, None)):
                 self._foreign += [entry] if entry.format and os.path.exists(path) else []
             elif position := entry.position(folders):
@@ -211,14 +213,16 @@ def _groups(
     for name in names:
         if name not in patterns:
             raise BadArgument("groups", f"lists {name}, which has no files. Set filegroups.{name}.")
-        own = {k.removeprefix(f"{name}."): v for k, v in headers.items() if k.startswith(f"{name}.")}
+        own = {
+            k.removeprefix(f"{name}."): v for k, v in headers.items() if k.startswith(f"{name}.")
+        }
         try:
             groups.append(FileGroup(name, patterns[name], own))
         except ValueError as error:
-            raise BadArgument(f"filegroups.{name}", f"{str(error).rstrip('.')}.") from None
+            raise BadArgument("filegroups", f"for {name} {str(error).rstrip('.')}.") from None
     for name in patterns.keys() - set(names):
-        raise BadArgument(f"filegroups.{name}", "is for a group that filegroups does not list.")
+        raise BadArgument("groups", f"does not list {name}. Add it, or remove filegroups.{name}.")
     for key in headers:
         if not key.startswith(tuple(f"{name}." for name in names)):
-            raise BadArgument(f"headers.{key}", "must be headers.<group>.<name>, of a listed group.")
+            raise BadArgument("headers", f"has {key}. Write headers.<a listed group>.<header>.")
     return groups
