@@ -1,20 +1,25 @@
-"""Avro records that travel singly: bare, or behind a schema registry's five-byte header."""
+"""Avro records: bare, behind a schema registry's five-byte header, or in container files."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Sequence
 from functools import lru_cache
 from io import BytesIO
 from typing import Any
 
-from fastavro import parse_schema, schemaless_reader, schemaless_writer
+from fastavro import parse_schema, reader, schemaless_reader, schemaless_writer, writer
 from fastavro.validation import validate
 
+from pystorm.formats.encoder import Encoder
+from pystorm.formats.records import FormatError
 from pystorm.formats.schema_registry import SchemaRegistry, split_url
 from pystorm.topology.errors import Halt, InvalidTopology
 from pystorm.topology.secret import Secret
 
 _MAGIC = b"\0"
 _HEADER_BYTES = 5
+_SYNC = bytes.fromhex("9d1c7be04a6f52c3e8b5017fd2a46c39")
+"""Ends each block. Any 16 bytes will do, and with fixed ones a block needs no file to go by."""
+_MOST_HEADER_BYTES = 1 << 20
 
 
 class AvroMessages:
@@ -33,6 +38,10 @@ class AvroMessages:
                 raise InvalidTopology(
                     f"The Avro schema is not valid: {error}. Give it as a dict or as JSON text."
                 ) from None
+
+    def fields(self) -> list[dict[str, Any]]:
+        """Of its own schema. Raises `FormatError` unless that is a record's."""
+        return _fields(_parse([self._text or ""]))
 
     def decoder(self) -> Callable[[bytes], Any]:
         """With both a registry and a schema, records are resolved to that schema."""
@@ -78,6 +87,59 @@ class AvroMessages:
             return header + buffer.getvalue()
 
         return encode
+
+
+class AvroFile(Encoder):
+    """A container file, as `file_header` and `file_block` make it."""
+
+    suffix = ".avro"
+
+    def whole(self, chunks: Iterable[bytes]) -> int:
+        start = end = marks = 0
+        rest = b""
+        for chunk in chunks:
+            data, start = rest + chunk, start + len(chunk)
+            if count := data.count(_SYNC):
+                end, marks = start - len(data) + data.rfind(_SYNC) + len(_SYNC), marks + count
+            rest = data[1 - len(_SYNC) :]
+        return end if marks > 1 else 0
+
+
+def file_header(schema: str) -> bytes:
+    writer(buffer := BytesIO(), json.loads(schema), [], sync_marker=_SYNC)
+    return buffer.getvalue()
+
+
+def file_block(records: Sequence[bytes]) -> bytes:
+    schemaless_writer(buffer := BytesIO(), "long", len(records))
+    schemaless_writer(buffer, "bytes", b"".join(records))
+    return buffer.getvalue() + _SYNC
+
+
+def blocks(read: Callable[[int, int], bytes]) -> tuple[bytes, list[str], list[tuple[range, int]]]:
+    """A container file's header, its fields' names, and each block's bytes and record count."""
+    head = BytesIO(read(0, _MOST_HEADER_BYTES))
+    try:
+        schema = reader(head).writer_schema
+    except Exception:
+        raise FormatError("is not an Avro container file.") from None
+    at, found = head.tell(), []
+    header = head.getvalue()[:at]
+    while start := read(at, 20):
+        numbers = BytesIO(start + bytes(2))
+        count, size = (schemaless_reader(numbers, "long") for _ in range(2))
+        assert isinstance(count, int) and isinstance(size, int)
+        span = range(at, at := at + numbers.tell() + max(size, 0) + len(_SYNC))
+        if read(at - len(_SYNC), len(_SYNC)) != header[-len(_SYNC) :]:
+            raise FormatError(f"is cut short or damaged, in the block at byte {span.start:,}.")
+        found.append((span, count))
+    return header, [field["name"] for field in _fields(schema)], found
+
+
+def _fields(schema: Any) -> list[dict[str, Any]]:
+    if not isinstance(schema, dict) or schema["type"] != "record":
+        raise FormatError("does not describe a record.")
+    return schema["fields"]  # type: ignore[no-any-return]
 
 
 def _parse(texts: list[str]) -> Any:

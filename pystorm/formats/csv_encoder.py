@@ -24,6 +24,7 @@ class CsvEncoder(Encoder):
 
     suffix = ".csv"
     tabular = True
+    _header_lines = 1
 
     def __init__(self, spreadsheet: bool = False) -> None:
         self._spreadsheet = spreadsheet
@@ -51,7 +52,7 @@ class CsvEncoder(Encoder):
                 quotes += line.count(b'"')
                 if line.endswith(b"\n") and quotes % 2 == 0:
                     end, records = start, records + 1
-        return end if records > 1 else 0
+        return end if records > self._header_lines else 0
 
     def _arrow_lines(self, batch: Any) -> bytes | None:
         from pystorm.formats import arrow_lines
@@ -62,6 +63,12 @@ class CsvEncoder(Encoder):
         if not _PLAIN.issuperset(map(type, column)):
             column = [value if type(value) in _PLAIN else _cell(value) for value in column]
         return list(map(_defused, column)) if self._spreadsheet else column
+
+
+class CsvRows(CsvEncoder):
+    """Of a file with no header."""
+
+    _header_lines = 0
 
 
 def _cell(value: Any) -> Any:

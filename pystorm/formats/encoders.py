@@ -2,9 +2,19 @@
 
 from typing import Any
 
-from pystorm.formats.csv_encoder import CsvEncoder
+from pystorm.formats.csv_encoder import CsvEncoder, CsvRows
 from pystorm.formats.encoder import Encoder
 from pystorm.formats.lines import JsonLinesEncoder, TextEncoder
+
+
+class _Tsv(Encoder):
+    suffix = ".tsv"
+
+
+def _avro() -> Encoder:
+    from pystorm.formats.avro import AvroFile
+
+    return AvroFile()
 
 
 def _parquet(**options: Any) -> Encoder:
@@ -19,3 +29,5 @@ ENCODERS: dict[str, Any] = {
     "csv": CsvEncoder,
     "parquet": _parquet,
 }
+DRAFTS = ENCODERS | {"csv-rows": CsvRows, "tsv": _Tsv, "avro": _avro}
+"""With those that only typed tables are written in. These suffice to publish what was written."""

@@ -7,7 +7,7 @@ import stat
 import zlib
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import xxhash
 
@@ -15,7 +15,7 @@ GZIP_ERRORS = (gzip.BadGzipFile, EOFError, zlib.error)
 CHUNK_BYTES = 1 << 17
 _KEPT_BEHIND = 4096
 _MAX_COUNTED_BYTES = 64 << 20
-_SAMPLES, _SAMPLE_BYTES = 64, 1 << 14
+_SAMPLE_BYTES = 1 << 14
 
 
 def is_compressed(path: Path) -> bool:
@@ -26,8 +26,10 @@ class Content:
     """Offsets count bytes after decompression, and after recoding to UTF-8 if `recode_from` is
     given. Unless the file is plain, going back further than a few kB starts it again."""
 
+    _samples = 64
+
     def __init__(self, path: Path, recode_from: str | None = None) -> None:
-        self.file = open(path, "rb")  # noqa: SIM115
+        self.file = self._open(path)
         self.compressed = is_compressed(path)
         self._recode_from = recode_from
         self.regular = stat.S_ISREG(self.stat().st_mode)
@@ -46,7 +48,7 @@ class Content:
     def read(self, offset: int, size: int) -> bytes:
         """Shorter only at the end."""
         if self.plain:
-            return os.pread(self.file.fileno(), size, offset)
+            return self._stored(offset, size)
         if self._stream is None or offset < self._counted:
             self._rewind()
         buffer = self._buffer
@@ -76,14 +78,20 @@ class Content:
 
     def digest(self, size: int) -> int:
         """Of the file's first `size` bytes as stored: all of 1 MiB, and even samples of more."""
-        fd, digest = self.file.fileno(), xxhash.xxh3_64()
-        if size <= _SAMPLES * _SAMPLE_BYTES:
-            digest.update(os.pread(fd, size, 0))
+        samples, digest = self._samples, xxhash.xxh3_64()
+        if size <= samples * _SAMPLE_BYTES:
+            digest.update(self._stored(0, size))
         else:
-            for sample in range(_SAMPLES):
-                at = (size - _SAMPLE_BYTES) * sample // (_SAMPLES - 1)
-                digest.update(os.pread(fd, _SAMPLE_BYTES, at))
+            for sample in range(samples):
+                at = (size - _SAMPLE_BYTES) * sample // (samples - 1)
+                digest.update(self._stored(at, _SAMPLE_BYTES))
         return digest.intdigest()
+
+    def _open(self, path: Path) -> IO[bytes]:
+        return open(path, "rb")
+
+    def _stored(self, offset: int, size: int) -> bytes:
+        return os.pread(self.file.fileno(), size, offset)
 
     def _rewind(self) -> None:
         if isinstance(self._stream, io.TextIOWrapper):

@@ -26,6 +26,8 @@ _SIGNATURES = {
 
 
 class Layout:
+    content_class = Content
+
     def __init__(
         self, format: str, encoding: str, fields: Any, separator: str | None, header: int | None
     ) -> None:
@@ -36,6 +38,8 @@ class Layout:
         except LookupError:
             raise InvalidTopology(f"FileSpout's encoding {encoding!r} is unknown.") from None
         self.format = format
+        self.in_groups = format == "parquet"
+        """A file is read by groups of rows, and not by lines."""
         self.recode_from = None if like_ascii else codec
         """An encoding in which lines cannot be found without decoding, such as UTF-16."""
         self.encoding = codec if like_ascii else "utf-8"
@@ -76,10 +80,17 @@ class Layout:
             self._decoders = arrow.ArrowTextDecoder, arrow.ArrowJsonDecoder, arrow.ArrowCsvDecoder
 
     def open(self, path: Path) -> Content:
-        return Content(path, self.recode_from)
+        return self.content_class(path, self.recode_from)
+
+    def group_decoder(self, content: Content, warn: Warn) -> Any:
+        from pystorm.formats.parquet_decoder import ParquetDecoder
+
+        decoder = ParquetDecoder(content.file)
+        decoder.choose(self.fields, warn, self.arrow)
+        return decoder
 
     def decoder(self, content: Content, lone_cr: bool, warn: Warn) -> Decoder | None:
-        """For any format but Parquet. None if the file has nothing in it to go by."""
+        """Unless it is `in_groups`. None if the file has nothing in it to go by."""
         start, head = self._head(content, whole_lines=not lone_cr)
         text, json, csv = self._decoders
         decoder: Decoder

@@ -52,11 +52,7 @@ class Reader(Feed):
         super().__init__(pattern, layout, task, tasks, logger)
         self._split = split
         self._timed = timed
-        self._parquet = layout.format == "parquet"
-        self._found = {}
-        for path in find_files(pattern):
-            with layout.explained(path, Halt):
-                self._found[os.fsencode(path.relative_to(self._root))] = path, path.stat()
+        self._found = self._list()
         self._scan: Scan | None = None
         self._index = self._read = 0
         self.restore({})
@@ -76,7 +72,7 @@ class Reader(Feed):
         for name, marks in saved.items():
             if first_task(os.fsdecode(name), self._tasks) != self._task:
                 continue
-            if (self._root / os.fsdecode(name)).exists():
+            if self._exists(name):
                 self._unlisted += marks
             else:
                 self._lost += [mark for mark in marks if not mark.done][:1]
@@ -121,6 +117,16 @@ class Reader(Feed):
                         yield from self._read_file(file, whole)
                     yield Batch()
 
+    def _list(self) -> dict[bytes, tuple[Path, os.stat_result]]:
+        found = {}
+        for path in find_files(self._pattern):
+            with self._layout.explained(path, Halt):
+                found[os.fsencode(path.relative_to(self._root))] = path, path.stat()
+        return found
+
+    def _exists(self, name: bytes) -> bool:
+        return (self._root / os.fsdecode(name)).exists()
+
     def _read_file(self, file: _File, whole: bool) -> Iterator[Batch]:
         share = file.share
         if self._has_nothing_new(file):
@@ -159,7 +165,7 @@ class Reader(Feed):
         splits = self._split and not is_compressed(path) and not self._layout.recode_from
         if turn and not splits:
             return None
-        block = 1 if self._parquet else BLOCK_BYTES
+        block = 1 if self._layout.in_groups else BLOCK_BYTES
         share = Share(self._tasks if splits else 1, turn, block, marks)
         file = _File(path, name, status, share, share.to_keep(None))
         return file if file.kept or self._weight(file) else None

@@ -1,6 +1,5 @@
 """Reads one task's share of one file, from where its marks end to the size that it has now."""
 
-import os
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -37,7 +36,7 @@ class Scan:
         self._warn = warn
         self._content = layout.open(path)
         self._stat = self._content.stat()
-        self._by_bytes = self._content.plain and layout.format != "parquet"
+        self._by_bytes = self._content.plain and not layout.in_groups
         self._limit = self._stat.st_size if self._by_bytes else 1 << 62
         self._whole = self._digest(self._stat.st_size)
         self._covered = max((mark.proof.covered for mark in share.marks), default=0)
@@ -55,7 +54,7 @@ class Scan:
             if covered > self._stat.st_size or self._digest(covered) != digest:
                 raise FormatError(_CHANGED)
         self._begun = True
-        if self._layout.format == "parquet":
+        if self._layout.in_groups:
             yield from self._row_groups()
         elif decoder := self._layout.decoder(self._content, lone_cr=True, warn=self._warn):
             yield from self._lines(decoder)
@@ -83,12 +82,9 @@ class Scan:
             raise FormatError(_CHANGED)
 
     def _row_groups(self) -> Iterator[Batch]:
-        from pystorm.formats.parquet_decoder import ParquetDecoder
-
         if not self._stat.st_size:
             return
-        decoder = ParquetDecoder(self._content.file)
-        decoder.choose(self._layout.fields, self._warn, self._layout.arrow)
+        decoder = self._layout.group_decoder(self._content, self._warn)
         groups = len(decoder.group_rows)
         while (place := self._share.next_unread(self._offset))[0] < groups:
             group, row = place
@@ -185,7 +181,7 @@ class Scan:
         content = self._content
         if content.plain or not content.regular:
             return at
-        return os.lseek(content.file.fileno(), 0, os.SEEK_CUR)
+        return content.file.tell()
 
     def _letters(self, bad: list[BadRecord], at: int, data: bytes) -> list[tuple[object, str]]:
         letters = letters_of(bad, self._path, self._content, at, data)

@@ -11,6 +11,7 @@ from typing import Any
 from pystorm.connectors.files import staging
 from pystorm.connectors.files.rolling import Damaged, Roller, Staged
 from pystorm.connectors.files.staging import Draft
+from pystorm.formats.encoder import Encoder
 from pystorm.formats.encoders import ENCODERS
 from pystorm.storage.store import local_path
 from pystorm.storage.urls import open_volume, remote_scheme
@@ -85,7 +86,7 @@ class FileSink(Bolt):
         self._context = context
         self._where = str(local_path(self.url) or self.url)
         self._volume = self._open(self._where)
-        self._encoder = ENCODERS[self.format](**self._format_options)
+        self._encoder = self._new_encoder()
         self._rollers: dict[tuple[str, ...], Roller] = {}
         self._swept = False
         self._salvage_at = 0.0
@@ -106,6 +107,9 @@ class FileSink(Bolt):
             # Its drafts are named as this task's will be, so they are told apart now or never.
             with self._writing():
                 self._salvage((sink, context.task_index, context.task_count))
+
+    def _new_encoder(self) -> Encoder:
+        return ENCODERS[self.format](**self._format_options)  # type: ignore[no-any-return]
 
     def process_columns(self, columns: Any) -> None:
         if not columns:

@@ -60,12 +60,7 @@ class FileSpout(Spout):
     def initialize(self, conf: Mapping[str, Any], context: Context) -> None:
         if context.wants_arrow():
             self._layout.prefer_arrow()
-        common = self.pattern, self._layout, context.task_index, context.task_count, self.logger
-        self._feed: Feed = (
-            Reader(*common, self._split, context.has_event_time)
-            if self.finite
-            else Follower(*common)
-        )
+        self._feed = self._new_feed(context)
         self._batches = self._feed.batches()
         self._batch = Batch()
         self._tracked = not context.checkpointed
@@ -76,7 +71,7 @@ class FileSpout(Spout):
         if not (batch := self._unfinished_batch()):
             return
         start = batch.taken
-        count = min(self.demand(), len(batch) - start)
+        count = min(self._wanted(), len(batch) - start)
         ids = range(self._emitted, self._emitted + count) if self._tracked else None
         self.set_partition(batch.partition)
         columns = [column[start : start + count] for column in batch.columns]
@@ -107,6 +102,15 @@ class FileSpout(Spout):
 
     def cleanup(self) -> None:
         self._batches.close()
+
+    def _new_feed(self, context: Context) -> Feed:
+        common = self.pattern, self._layout, context.task_index, context.task_count, self.logger
+        if self.finite:
+            return Reader(*common, self._split, context.has_event_time)
+        return Follower(*common)
+
+    def _wanted(self) -> int:
+        return self.demand()
 
     def _check_alive(self) -> None:
         """A generator that has raised ends, which would pass for the end of the files."""

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from xxhash import xxh3_64_hexdigest
 
 from pystorm.connectors.files.rolling import Staged, publish, salvage
-from pystorm.formats.encoders import ENCODERS
+from pystorm.formats.encoders import DRAFTS
 from pystorm.storage.volume import Volume, original
 
 FOLDER = "_staging"
@@ -47,7 +47,7 @@ class Draft(NamedTuple):
 
     @property
     def file(self) -> str:
-        return f"{self.stem}{ENCODERS[self.format]().suffix}"
+        return f"{self.stem}{DRAFTS[self.format]().suffix}"
 
 
 def sink_id(*parts: str) -> str:
@@ -74,7 +74,7 @@ def folder_mark(volume: Volume) -> str:
 def publish_once(volume: Volume, file: Staged, format: str) -> bool:
     """Returns False if there is neither the draft nor its file."""
     with _unless_published(volume, file.draft):
-        return publish(volume, file, ENCODERS[format]()) or volume.exists(file.name)
+        return publish(volume, file, DRAFTS[format]()) or volume.exists(file.name)
     return True
 
 
@@ -84,9 +84,9 @@ def salvage_abandoned(volume: Volume, successor: tuple[str, int, int] | None) ->
         if (in_use := volume.in_use(draft.path)) is None:
             inherited = successor and (draft.sink, draft.task_index % successor[2]) == successor[:2]
             in_use = not inherited and time.time() < draft.turn + _GRACE_SECS
-        if not in_use and draft.format in ENCODERS:
+        if not in_use and draft.format in DRAFTS:
             with _unless_published(volume, draft.path):
-                salvage(volume, draft.path, draft.file, ENCODERS[draft.format]())
+                salvage(volume, draft.path, draft.file, DRAFTS[draft.format]())
             volume.discard(path)
 
 

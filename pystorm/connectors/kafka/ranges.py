@@ -27,13 +27,9 @@ class RangeReader(Reader):
         heard_at = monotonic()
         while not self.at_end:
             self._arrived.clear()
-            if self._fetched:
-                fetched = self._fetched[0]
-                self._release()
+            if fetched := self.take_whole():
                 yield fetched
                 heard_at = monotonic()
-            elif self._failure:
-                raise self._failure
             elif monotonic() - heard_at > patience_secs:
                 silence = f"Kafka has sent no message for {patience_secs:g} s."
                 raise ConnectionError(f"{silence} {self.trouble or ''}".strip())

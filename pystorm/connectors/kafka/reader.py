@@ -120,6 +120,16 @@ class Reader:
             self._release()
         return records
 
+    def take_whole(self) -> Fetched | None:
+        """Instead of `take`: all that one fetch has brought of one partition."""
+        if not self._fetched:
+            if self._failure:
+                raise self._failure
+            return None
+        fetched = self._fetched[0]
+        self._release()
+        return fetched
+
     @property
     def at_end(self) -> bool:
         """With `until_end`: everything has been taken."""

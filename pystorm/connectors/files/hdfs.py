@@ -1,0 +1,156 @@
+"""Reads files on HDFS, where the last block of a file that is still open cannot be seen."""
+
+import glob
+import io
+import os
+import stat
+import time
+from collections.abc import Callable, Generator
+from itertools import takewhile
+from pathlib import Path, PurePosixPath
+from typing import IO, Any
+
+from pystorm.connectors.files.content import Content
+from pystorm.connectors.files.feed import Batch
+from pystorm.connectors.files.reader import Reader
+from pystorm.storage.hdfs import locate
+from pystorm.topology.components import Component
+from pystorm.topology.errors import PystormError
+
+_LOOK_SECS = 1.0
+_RETRY_SECS = 0.5
+_BUFFER_BYTES = 1 << 20
+
+
+class Hdfs:
+    """Waits outages out: a reader that has raised cannot go on."""
+
+    def __init__(self, url: str, component: Component) -> None:
+        self.service, self.pattern = locate(url)
+        self._component = component
+
+    def call(self, action: Callable[[Any], Any], size: int = 0) -> Any:
+        while True:
+            try:
+                result = self.service.call(action, size)
+            except (ConnectionError, TimeoutError) as error:
+                self._component.report_stall(str(error))
+                self._component.keep_alive()
+                time.sleep(_RETRY_SECS)
+            else:
+                self._component.report_stall(None)
+                return result
+
+
+class HdfsFile:
+    """What a reader needs of a `Path`."""
+
+    def __init__(self, hdfs: Hdfs, status: Any) -> None:
+        self.hdfs, self.path = hdfs, status.path
+        self.suffix = PurePosixPath(self.path).suffix
+        times = {"st_mtime_ns": status.modification_time * 10**6}
+        self.status = os.stat_result((stat.S_IFREG, *[0] * 5, status.length, 0, 0, 0), times)
+
+    def __str__(self) -> str:
+        return f"{self.hdfs.service.name}{self.path}"
+
+    def read(self, offset: int, size: int) -> bytes:
+        if (size := min(size, self.status.st_size - offset)) <= 0:
+            return b""
+        return bytes(self.hdfs.call(lambda fs: fs.read(self.path).read_range(offset, size), size))
+
+
+class _Stream(io.RawIOBase):
+    def __init__(self, file: HdfsFile) -> None:
+        self._file, self._at = file, 0
+
+    def readable(self) -> bool:
+        return True
+
+    seekable = readable
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._at = offset + (0, self._at, self._file.status.st_size)[whence]
+        return self._at
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._file.read(self._at, len(buffer))
+        buffer[: len(data)] = data
+        self._at += len(data)
+        return len(data)
+
+
+class HdfsContent(Content):
+    # Each is a call to a server, and there a file cannot be changed in place.
+    _samples = 2
+
+    def stat(self) -> os.stat_result:
+        return self._source.status
+
+    def _open(self, path: Any) -> IO[bytes]:
+        self._source: HdfsFile = path
+        return io.BufferedReader(_Stream(path), _BUFFER_BYTES)
+
+    def _stored(self, offset: int, size: int) -> bytes:
+        return self._source.read(offset, size)
+
+
+class HdfsReader(Reader):
+    """With `follow`, it goes on to the files that appear, and to what is appended."""
+
+    def __init__(self, hdfs: Hdfs, follow: bool, *arguments: Any) -> None:
+        self._hdfs, self._follow = hdfs, follow
+        self._folder = PurePosixPath(
+            *takewhile(lambda part: not glob.has_magic(part), PurePosixPath(hdfs.pattern).parts)
+        )
+        super().__init__(*arguments)
+        if not self._found and not follow:
+            raise PystormError(f"There is no closed file at {self._pattern!r}. Check the path.")
+
+    def batches(self) -> Generator[Batch | None, None, None]:
+        yield from super().batches()
+        while self._follow:
+            look_at = time.monotonic() + _LOOK_SECS
+            while time.monotonic() < look_at:
+                yield None
+            found = self._list()
+            if _sizes(found) != _sizes(self._found):
+                positions, self._found = self.snapshot(), found
+                self.restore(positions)
+                yield from super().batches()
+
+    def _list(self) -> dict[bytes, tuple[Path, os.stat_result]]:
+        found: dict[bytes, Any] = {}
+        for status in sorted(self._statuses(), key=lambda each: each.path):
+            path, file = PurePosixPath(status.path), HdfsFile(self._hdfs, status)
+            named = path == self._folder
+            unfinished = path.name.startswith((".", "_")) or path.suffix == ".tmp"
+            if status.isdir or (unfinished and not named) or _may_be_open(file, status):
+                continue
+            name = path.name if named else path.relative_to(self._folder)
+            found[os.fsencode(name)] = file, file.status
+        return found
+
+    def _statuses(self) -> list[Any]:
+        pattern = self._hdfs.pattern or "/"
+        listing = "glob_status" if glob.has_magic(pattern) else "list_status"
+        try:
+            return self._hdfs.call(lambda fs: list(getattr(fs, listing)(pattern)))  # type: ignore[no-any-return]
+        except FileNotFoundError:
+            return []
+        except OSError as error:
+            raise PystormError(f"{self._pattern} cannot be listed. {error}") from None
+
+    def _exists(self, name: bytes) -> bool:
+        return False
+
+
+def _may_be_open(file: HdfsFile, status: Any) -> bool:
+    """An open file's length counts only its full blocks."""
+    if status.length % status.blocksize:
+        return False
+    return not status.length or file.read(status.length - 1, 1) != b"\n"
+
+
+def _sizes(found: dict[bytes, tuple[Path, os.stat_result]]) -> dict[bytes, tuple[int, int]]:
+    return {name: (status.st_size, status.st_mtime_ns) for name, (_, status) in found.items()}

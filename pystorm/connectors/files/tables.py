@@ -1,0 +1,136 @@
+"""Files as tables of declared types, in Arrow batches. Importing this loads Arrow."""
+
+import csv
+from collections.abc import Sequence
+from typing import Any
+
+from pystorm.connectors.files.content import Content
+from pystorm.connectors.files.feed import Feed
+from pystorm.connectors.files.layout import Layout
+from pystorm.connectors.files.listing import list_files
+from pystorm.connectors.files.sink import FileSink
+from pystorm.connectors.files.spout import FileSpout
+from pystorm.connectors.sizing import arrow_rows
+from pystorm.formats.csv_header import Header, NoHeaderYet, find_header
+from pystorm.formats.encoder import Encoder
+from pystorm.formats.records import Decoder, FormatError, Warn, plain_name
+from pystorm.formats.typed import Column
+from pystorm.formats.typed_decoders import (
+    AvroFileDecoder,
+    CsvFileDecoder,
+    JsonFileDecoder,
+    TypedFields,
+)
+from pystorm.formats.typed_encoders import sifted
+from pystorm.formats.typed_formats import Format
+from pystorm.formats.typed_json import JsonRows
+from pystorm.topology.context import Context
+from pystorm.topology.errors import PystormError
+
+
+class _TableLayout(Layout):
+    fields: TypedFields
+
+    def __init__(self, columns: Sequence[Column], format: Format) -> None:
+        super().__init__("jsonl" if format.kind == "json" else "csv", "utf-8", None, None, None)
+        self.fields, self.arrow, self.in_groups = TypedFields(columns), True, format.kind == "avro"
+        self._format = format
+        self._json: JsonRows | None = None
+
+    def group_decoder(self, content: Content, warn: Warn) -> AvroFileDecoder:
+        return AvroFileDecoder(content.read, self.fields.columns)
+
+    def decoder(self, content: Content, lone_cr: bool, warn: Warn) -> Decoder | None:
+        start, head = self._head(content, whole_lines=not lone_cr)
+        decoder: Decoder
+        if self._format.kind == "json":
+            self._json = self._json or JsonRows(self.fields.columns)
+            decoder = JsonFileDecoder(self._json)
+        elif header := self._titled(head) if self._format.header else self._untitled(head):
+            header = header._replace(quoted=self._format.kind == "csv")
+            decoder = CsvFileDecoder(header, self.fields, warn)
+            start += header.size
+        else:
+            return None
+        decoder.start = start
+        return decoder
+
+    def _titled(self, head: bytes) -> Header | None:
+        separator = self._format.separator if self._format.kind == "tsv" else None
+        names = self.fields.names
+        try:
+            header = find_header(head, "utf-8", self.fields, separator, None)
+        except FormatError as error:
+            problem = f"has no header with the columns {names}. If it has none, drop ?header=true."
+            raise (NoHeaderYet if isinstance(error, NoHeaderYet) else FormatError)(problem) from None
+        if header and None in (places := self.fields.find(header.names)):
+            raise FormatError(f"has no column {names[places.index(None)]!r}, only {header.names}.")
+        return header
+
+    def _untitled(self, head: bytes) -> Header | None:
+        """Its first line shows whether a spreadsheet has chosen another separator, or whether it
+        names the columns after all."""
+        if not (lines := head.strip().splitlines()):
+            return None
+        names, first = self.fields.names, lines[0].decode(errors="replace")
+        usual = self._format.separator
+        tried = usual + ";\t|" * (self._format.kind == "csv")
+        rows = {each: next(csv.reader([first], delimiter=each)) for each in tried}
+        separator = next((each for each in tried if len(rows[each]) == len(names)), usual)
+        if len(names) > 1 and sorted(map(plain_name, rows[separator])) == sorted(map(plain_name, names)):
+            return self._titled(head)
+        return Header([], names, [], separator, padded=False, size=0, titles=0)
+
+
+class FileTableSpout(FileSpout):
+    """Of local files, or of those under an hdfs:// URL."""
+
+    def __init__(
+        self, pattern: str, columns: Sequence[Column], format: Format, follow: bool
+    ) -> None:
+        self.pattern, self.finite, self._split = pattern, not follow, True
+        self.outputs = [column.name for column in columns]
+        self._layout = _TableLayout(columns, format)
+
+    def _new_feed(self, context: Context) -> Feed:
+        if not self.pattern.startswith("hdfs://"):
+            if self.finite and not list_files(self.pattern):
+                raise PystormError(f"There is no file at {self.pattern!r}. Check the LOCATION.")
+            return super()._new_feed(context)
+        from pystorm.connectors.files.hdfs import Hdfs, HdfsContent, HdfsReader
+
+        self._layout.content_class = HdfsContent
+        share = context.task_index, context.task_count
+        return HdfsReader(
+            Hdfs(self.pattern, self),
+            not self.finite,
+            *(self.pattern, self._layout, *share, self.logger, True, context.has_event_time),
+        )
+
+    def progress(self) -> tuple[float, float] | None:
+        return super().progress() if self.finite else None
+
+    def _wanted(self) -> int:
+        return arrow_rows(self, not self._tracked)
+
+
+class FileTableSink(FileSink):
+    batch_size = 8192
+
+    def __init__(
+        self, url: str, columns: Sequence[Column], format: Format, roll_secs: float
+    ) -> None:
+        super().__init__(url, roll_secs=roll_secs)
+        drafts = {"json": "jsonl", "csv": "csv" if format.header else "csv-rows"}
+        self.format = drafts.get(format.kind, format.kind)
+        self._columns, self._rows_format = columns, format
+
+    def _new_encoder(self) -> Encoder:
+        return self._rows_format.encoder(self._columns)
+
+    def process_arrow(self, batch: Any) -> None:
+        records, bad = sifted(self._encoder.encode_arrow, batch)
+        if records:
+            self._write(tuple(batch.schema.names), records)
+        for values, reason in bad:
+            self.dead_letter(values, reason)

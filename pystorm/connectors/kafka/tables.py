@@ -1,0 +1,149 @@
+"""Topics as tables of declared types, in Arrow batches. Importing this loads Arrow."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import compress
+from typing import Any, NamedTuple
+
+import pyarrow as pa
+
+from pystorm.connectors.kafka import columns as fetched_columns
+from pystorm.connectors.kafka.bolt import KafkaBolt
+from pystorm.connectors.kafka.cluster import EARLIEST, describe
+from pystorm.connectors.kafka.columns import Columns
+from pystorm.connectors.kafka.records import Fetched, Records
+from pystorm.connectors.kafka.spout import KafkaSpout
+from pystorm.connectors.sizing import arrow_rows
+from pystorm.formats.typed import Column, Faults, convert, without
+from pystorm.formats.typed_decoders import readable
+from pystorm.formats.typed_encoders import Unfit, sifted, texts
+from pystorm.formats.typed_formats import Format
+from pystorm.topology.context import Context
+from pystorm.topology.limits import MAX_TUPLE_BYTES
+
+_MOST_MESSAGE_BYTES = MAX_TUPLE_BYTES // 2
+
+
+class TopicSpout(KafkaSpout):
+    """A message's value is a row."""
+
+    def __init__(self, columns: Sequence[Column], rows: Format, **options: Any) -> None:
+        super().__init__(format="bytes", **options)
+        self.outputs = [column.name for column in columns]
+        self._columns, self._rows_format = columns, rows
+
+    def initialize(self, conf: Mapping[str, Any], context: Context) -> None:
+        super().initialize(conf, context)
+        self._rows = self._rows_format.decoder(self._columns)
+        self._steps: Iterator[bool] = iter(())
+        if self._checkpointed and not self._group_id and self._start == EARLIEST:
+            # With no checkpoint the run is a fresh one, whose totals must not begin halfway.
+            self._positions, self._first = dict(self._beginnings), dict(self._beginnings)
+
+    def next_tuple(self) -> None:
+        if not self._begun:
+            self._begin()
+        while not next(self._steps, False):
+            if (fetched := self._reader.take_whole()) is None:
+                if self.finite and self._reader.at_end:
+                    self.finish()
+                return
+            self._steps = self._emit_fetched(fetched)
+
+    def _emit_fetched(self, fetched: Fetched) -> Iterator[bool]:
+        """A batch at each step."""
+        try:
+            for run in fetched_columns.columns(fetched):
+                at = 0
+                while at < len(run.offsets):
+                    rows = slice(at, at := at + arrow_rows(self, self._checkpointed))
+                    part = Columns(run.partition, *(each[rows] for each in run[1:]))
+                    self._emit_messages(part)
+                    self._positions[run.partition] = part.offsets[-1].as_py() + 1
+                    yield True
+        except Halt:
+            raise
+        except Exception as error:
+            # Going on with the next fetch would pass over the rest of this one.
+            raise Halt(f"Reading {describe(fetched.partition)} failed: {error!r}") from error
+        self._positions[fetched.partition] = fetched.next_offset
+
+    def _emit_messages(self, run: Columns) -> None:
+        offsets = [] if self._checkpointed else run.offsets.to_pylist()
+        ids = self._track(Records(run.partition, 0, offsets, [], [], [], []))
+        messages, faults = run.values.to_pylist(), Faults()
+        if run.values.null_count or run.values.nbytes > _MOST_MESSAGE_BYTES:
+            for at, message in enumerate(messages):
+                if message is None or len(message) > _MOST_MESSAGE_BYTES:
+                    faults[at] = "has no value." if message is None else "is too large for a row."
+                    messages[at] = b""
+        found: Faults = {}
+        arrays = self._rows.decode(messages, found)
+        faults = found | faults
+        batch = pa.record_batch(without(arrays, faults), names=[c.name for c in self._columns])
+        kept = ids and faults and [id for at, id in enumerate(ids) if at not in faults]
+        self.emit_arrow(batch, kept if ids and faults else ids)
+        for at in sorted(faults):
+            offset, value = run.offsets[at].as_py(), messages[at][: MAX_TUPLE_BYTES // 4]
+            self.dead_letter(
+                [*run.partition, offset, readable(value)],
+                f"Offset {offset} in {describe(run.partition)} {faults[at]}",
+                ids[at] if ids else None,
+            )
+
+
+class Key(NamedTuple):
+    column: Column
+    written_as: Column
+    """Text or bytes, or else a number, which is written big-endian."""
+
+    def encode(self, batch: Any) -> list[bytes | None]:
+        array, kind = batch[self.column.name], self.written_as.type
+        if pa.types.is_string(kind):
+            array = texts(array, self.column)
+        elif pa.types.is_binary(kind):
+            array = array if array.type == kind else texts(array, self.column)
+        else:
+            faults: Faults = {}
+            given = array if pa.types.is_integer(array.type) else texts(array, self.column)
+            array = convert(given, self.written_as, faults)
+            if faults:
+                raise Unfit({at: f"The row {reason}" for at, reason in faults.items()})
+            swapped = pa.py_buffer(array.fill_null(0).to_numpy().byteswap())
+            keys = pa.Array.from_buffers(pa.binary(kind.byte_width), len(array), [None, swapped])
+            array = pa.compute.if_else(array.is_valid(), keys, None) if array.null_count else keys
+        return array.cast(pa.binary()).to_pylist()  # type: ignore[no-any-return]
+
+
+class TopicSink(KafkaBolt):
+    """A row is a message's value. Where the field `deleted` is true, the message has none."""
+
+    batch_size = 16_384
+
+    def __init__(
+        self, columns: Sequence[Column], rows: Format, key: Key, deleted: str, **options: Any
+    ) -> None:
+        super().__init__(format="bytes", **options)
+        self._columns, self._rows_format, self._key, self._deleted = columns, rows, key, deleted
+
+    def initialize(self, conf: Mapping[str, Any], context: Context) -> None:
+        self._encoder = self._rows_format.encoder(self._columns)
+        self._open(conf, context)
+
+    def process_arrow(self, batch: Any) -> None:
+        records, bad = sifted(self._records, batch)
+        if records:
+            self._write_encoded(*records)
+        for values, reason in bad:
+            self.dead_letter(values, reason)
+
+    def _records(self, batch: Any) -> tuple[list[bytes | None], Sequence[bytes | None]]:
+        keys = self._key.encode(batch)
+        if self._deleted not in batch.schema.names or not batch[self._deleted].true_count:
+            return keys, self._encoder.messages(batch)
+        live = pa.compute.invert(batch[self._deleted]).to_pylist()
+        places = list(compress(range(len(live)), live))
+        try:
+            values = iter(self._encoder.messages(batch.take(places)) if places else ())
+        except Unfit as error:
+            raise Unfit({places[at]: reason for at, reason in error.faults.items()}) from None
+        return keys, [next(values) if each else None for each in live]
