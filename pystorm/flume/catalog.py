@@ -25,6 +25,7 @@ TYPES: dict[str, dict[str, tuple[str, str]]] = {
         "kafka": ("sinks.kafka:KafkaSink", "KafkaSink"),
         "hdfs": ("sinks.hdfs:HdfsSink", "HDFSEventSink"),
         "file_roll": ("sinks.rolling:FileRollSink", "RollingFileSink"),
+        "collector": ("sinks.rolling:CollectorSink", ""),
         "logger": ("sinks.simple:LoggerSink", "LoggerSink"),
         "null": ("sinks.simple:NullSink", "NullSink"),
     },

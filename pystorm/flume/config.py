@@ -3,7 +3,7 @@
 import os
 from collections.abc import Collection, Mapping
 
-from pystorm.flume.parts import argument_of, part_of
+from pystorm.flume.parts import part_of
 from pystorm.flume.plan import AgentPlan, GroupPlan, Part, SinkPlan, SourcePlan
 from pystorm.flume.properties import Report, Setting, parse
 from pystorm.flume.repairs import repair
@@ -163,5 +163,5 @@ class _Checker:
 
     def _batch_limit(self, channels: list[str]) -> tuple[int, str] | None:
         parts = [part for name in channels if (part := self.channels[name])]
-        limits = [(argument_of(part, "transaction_capacity"), part.name) for part in parts]
+        limits = [(part.build().transaction_capacity, part.name) for part in parts]
         return min(limits, default=None)

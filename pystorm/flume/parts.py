@@ -36,10 +36,6 @@ def part_of(
     return reading.part()
 
 
-def argument_of(part: Part, name: str) -> Any:
-    return part.arguments.get(name, inspect.signature(part.factory).parameters[name].default)
-
-
 def _type_of(kind: str, section: Section, report: Report) -> str | None:
     ours = f"one of {', '.join(TYPES[kind])}"
     if not (setting := section.settings.get("type")):

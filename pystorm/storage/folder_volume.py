@@ -77,6 +77,12 @@ class FolderVolume(Volume):
                 size -= len(chunk)
                 yield chunk
 
+    def cut(self, draft: str, size: int) -> bool:
+        with open(self._path / draft, "r+b") as file:
+            file.truncate(size)
+            os.fsync(file.fileno())
+        return True
+
     def rename(self, draft: str, name: str, size: int) -> None:
         # A link would refuse the name by itself, but a crash could leave the file under both.
         if self.exists(name):

@@ -136,15 +136,15 @@ def list_names(service: Service, path: str) -> list[str]:
     return sorted(os.path.basename(each) for each in paths if each != path)
 
 
-def locate(url: str) -> tuple[Service, str]:
+def locate(url: str, deadline_secs: float | None = None) -> tuple[Service, str]:
     """The path is taken as it is: `#`, `?` and `%` are part of a name."""
     address, _, path = url.partition("://")[2].partition("/")
-    return _service(address), "".join(f"/{part}" for part in path.split("/") if part)
+    return _service(address, deadline_secs), "".join(f"/{part}" for part in path.split("/") if part)
 
 
 @cache
-def _service(address: str) -> Service:
-    return Service(f"hdfs://{address}", partial(_connect, address), _explain)
+def _service(address: str, deadline_secs: float | None) -> Service:
+    return Service(f"hdfs://{address}", partial(_connect, address), _explain, deadline_secs)
 
 
 def _connect(address: str) -> Any:

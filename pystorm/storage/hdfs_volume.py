@@ -6,7 +6,6 @@ from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from pystorm.storage import service
 from pystorm.storage.hdfs import Writer, list_names, locate, write_file
 from pystorm.storage.volume import CHUNK_BYTES, Growing, Volume, copy_of
 
@@ -29,15 +28,15 @@ class _File(Growing):
 
 
 class HdfsVolume(Volume):
-    def __init__(self, url: str) -> None:
-        self._service, self._path = locate(url)
+    def __init__(self, url: str, deadline_secs: float | None = None) -> None:
+        self._service, self._path = locate(url, deadline_secs)
 
     def start(self, draft: str) -> Growing:
         return _File(Writer(self._service, self._at(draft), _READABLE))
 
     def seize(self, draft: str) -> int:
         """This cuts off a live writer too. Only a closed file can be trusted to read in full."""
-        path, deadline = self._at(draft), time.monotonic() + service.DEADLINE_SECS
+        path, deadline = self._at(draft), time.monotonic() + self._service.deadline_secs
         while not self._service.call(lambda hdfs: hdfs.recover_lease(path)):
             if time.monotonic() > deadline:
                 raise TimeoutError(f"{self._service.name} has not closed {path} yet.")

@@ -27,12 +27,18 @@ class Service:
         name: str,
         connect: Callable[[], Any],
         explain: Callable[[BaseException], tuple[type[OSError], str]],
+        deadline_secs: float | None = None,
     ) -> None:
         self.name = name
+        self._deadline_secs = deadline_secs
         self._connect, self._explain = connect, explain
         self._client: Any = None
         self._connecting = threading.Lock()
         self._unanswered: set[Future[Any]] = set()
+
+    @property
+    def deadline_secs(self) -> float:
+        return self._deadline_secs or DEADLINE_SECS
 
     def call(self, action: Callable[[Any], T], size: int = 0) -> T:
         """`action` is given the client. `size` is how many bytes it moves."""
@@ -44,7 +50,7 @@ class Service:
         if _exiting.is_set() and threading.current_thread().daemon:
             outcome.set_result(None)  # type: ignore[arg-type]
             raise ConnectionError("The process is exiting.")
-        secs = DEADLINE_SECS + size / _SLOWEST_BYTES_PER_SEC
+        secs = self.deadline_secs + size / _SLOWEST_BYTES_PER_SEC
         threading.Thread(target=self._run, args=(action, outcome), daemon=True).start()
         try:
             error = outcome.exception(secs)

@@ -46,6 +46,10 @@ class Volume(ABC):
     def read(self, draft: str, size: int) -> Iterator[bytes]:
         """The first bytes of a draft that has been seized."""
 
+    def cut(self, draft: str, size: int) -> bool:
+        """Shorten a draft whose writer is surely gone. Returns False if that cannot be done."""
+        return False
+
     @abstractmethod
     def rename(self, draft: str, name: str, size: int) -> None:
         """Publish a closed draft. Raises `FileExistsError` if the name is taken."""

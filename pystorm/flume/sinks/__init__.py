@@ -1,0 +1,1 @@
+"""Flume's sinks, which are also ordinary bolts."""
