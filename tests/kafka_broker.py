@@ -20,7 +20,6 @@ from maven import jars
 from support import wait_for
 
 ARTIFACTS = "org.apache.kafka:kafka_2.13:4.4.0", "org.slf4j:slf4j-simple:1.7.36"
-_JVM = ["-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
 _SETTINGS = {
     "process.roles": "broker,controller",
     "node.id": 1,
@@ -46,6 +45,8 @@ _topics = count()
 class Broker(Daemon):
     """`stop()` is `kill -9`, and `start()` returns once it serves. `servers` is its address."""
 
+    jvm = "-Xmx512m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"
+
     def __init__(self, folder, settings=(), listeners=(), formatting=(), host="127.0.0.1"):
         """`listeners` names further security protocols; `addresses` then has one for each.
         `formatting` has further arguments for Kafka's storage tool."""
@@ -63,7 +64,7 @@ class Broker(Daemon):
         }
         lines = (f"{key}={value}\n" for key, value in (_SETTINGS | own | dict(settings)).items())
         (folder / "server.properties").write_text("".join(lines))
-        java = ["java", *_JVM, "-cp", f"{jars(*ARTIFACTS)}/*"]
+        java = ["java", *self.jvm, "-cp", f"{jars(*ARTIFACTS)}/*"]
         tool = ["kafka.tools.StorageTool", "format", "-t", "cHlzdG9ybS10ZXN0cy0wMQ", "-c"]
         subprocess.run(
             [*java, *tool, "server.properties", *formatting],

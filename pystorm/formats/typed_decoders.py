@@ -80,7 +80,9 @@ class AvroRows:
             try:
                 records.append(self._decode(message))
             except Exception as error:
-                faults[at] = f"is not a record of the Avro schema: {str(error) or 'it is too short'}."
+                faults[at] = (
+                    f"is not a record of the Avro schema: {str(error) or 'it is too short'}."
+                )
                 records.append({})
         return _of_records(records, self._names, self._columns, faults)
 
@@ -118,7 +120,8 @@ class JsonFileDecoder(Decoder):
         faults: Faults = {}
         arrays = self._rows.decode(list(map(lines.__getitem__, numbers)), faults)
         bad = [
-            BadRecord(numbers[at], readable(lines[numbers[at]]), faults[at]) for at in sorted(faults)
+            BadRecord(numbers[at], readable(lines[numbers[at]]), faults[at])
+            for at in sorted(faults)
         ]
         return Decoded(without(arrays, faults), bad, len(data))
 
@@ -157,7 +160,10 @@ class AvroFileDecoder:
         for span, count in found:
             # A file that has grown keeps its groups, but for the last.
             if self._groups and len(self._groups[-1]) < _GROUP_BYTES:
-                span, count = range(self._groups.pop().start, span.stop), count + self.group_rows.pop()
+                span, count = (
+                    range(self._groups.pop().start, span.stop),
+                    count + self.group_rows.pop(),
+                )
             self._groups.append(span)
             self.group_rows.append(count)
 

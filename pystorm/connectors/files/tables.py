@@ -62,7 +62,9 @@ class _TableLayout(Layout):
             header = find_header(head, "utf-8", self.fields, separator, None)
         except FormatError as error:
             problem = f"has no header with the columns {names}. If it has none, drop ?header=true."
-            raise (NoHeaderYet if isinstance(error, NoHeaderYet) else FormatError)(problem) from None
+            raise (NoHeaderYet if isinstance(error, NoHeaderYet) else FormatError)(
+                problem
+            ) from None
         if header and None in (places := self.fields.find(header.names)):
             raise FormatError(f"has no column {names[places.index(None)]!r}, only {header.names}.")
         return header
@@ -77,7 +79,9 @@ class _TableLayout(Layout):
         tried = usual + ";\t|" * (self._format.kind == "csv")
         rows = {each: next(csv.reader([first], delimiter=each)) for each in tried}
         separator = next((each for each in tried if len(rows[each]) == len(names)), usual)
-        if len(names) > 1 and sorted(map(plain_name, rows[separator])) == sorted(map(plain_name, names)):
+        if len(names) > 1 and sorted(map(plain_name, rows[separator])) == sorted(
+            map(plain_name, names)
+        ):
             return self._titled(head)
         return Header([], names, [], separator, padded=False, size=0, titles=0)
 
