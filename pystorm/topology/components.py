@@ -419,6 +419,13 @@ class StatefulBolt(Bolt):
     """An entry of `state` is removed this long after its last change."""
     needs_event_time = False
     """Refuse to be built on an input that has no event time."""
+    keys_start_with_group = False
+    """A promise, which is not checked: each key is a tuple whose first item is a grouping key."""
+
+    def hold_watermark(self, at: float) -> None:
+        """Pass on no watermark beyond `at`, as rows from then on are yet to be emitted. While it is
+        held back, `emit_gathered` is called before each checkpoint."""
+        self._pystorm.hold_watermark(at)
 
     def set_timer(
         self, key: Hashable, at: float, event_time: bool = False, *, past_end: bool = False

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Collection, Hashable, Iterable
+from datetime import datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -43,3 +44,13 @@ class Clocks:
 
     def restore(self, saved: Iterable[Any]) -> None:
         self._reached = dict(saved)
+
+
+def in_micros(watermark: float) -> int:
+    """Of the engine's. It is infinite only when no more rows can come."""
+    return round(min(max(watermark * MICROS, BEGINNING), -BEGINNING - 1))
+
+
+def lateness(watermark: int) -> str:
+    reached = datetime(1970, 1, 1) + timedelta(microseconds=watermark)
+    return f"It is late: event time had reached {reached}. A longer WATERMARK interval allows more."

@@ -76,7 +76,7 @@ class CheckpointedBolt(GuardedBolt):
             )
         self._time.restore(max((part.watermark for part in self.own_parts), default=-inf))
         if me.stateful:
-            self.tables = Tables(self, self._declared.template.state_ttl)  # type: ignore[attr-defined]
+            self.tables = Tables(self, self._declared.template)
         self._committer.waiting, rescaled = [], len(parts) != me.task_count
         for old, part in enumerate(parts):
             heir = old % me.task_count

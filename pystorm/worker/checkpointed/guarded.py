@@ -69,6 +69,9 @@ class GuardedBolt(Member, BoltTask):
         """The event time of what is emitted with no input that has one."""
         return self._time.last_finite if self._time.last_finite > -inf else self.now()
 
+    def hold_watermark(self, at: float) -> None:
+        self._time.held_at = at
+
     def stamp(self, at: float) -> None:
         tup = self.cursor.tup
         (tup._origin.times or tup._origin.load_times())[tup._index] = float(at)
@@ -231,11 +234,14 @@ class GuardedBolt(Member, BoltTask):
             self._time.fire_due()
 
     def _emit_gathered(self) -> None:
-        if self._gathered_since is not None and self.component is not None:
+        behind = self._time.held_at < self._time.watermark and not self.end_sent
+        if (behind or self._gathered_since is not None) and self.component is not None:
             self._gathered_since = None
             if error := self.aside("emit_gathered", (), self.present()):
                 self.give_up(error, "raised in emit_gathered")
                 raise Stopping
+            if behind:
+                self._time.pass_on()
 
     def _process_each(self, tuples: list[Tuple]) -> None:
         cursor, remaining = self.cursor, iter(tuples)

@@ -7,7 +7,7 @@ from operator import attrgetter, itemgetter
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from pystorm.engine.checkpoints import Held, Part
-from pystorm.engine.key_forms import FORMS, KeyForms
+from pystorm.engine.key_forms import FORMS, NESTED, KeyForms
 from pystorm.state.chain import Chain, Chunk
 from pystorm.state.mapping import State
 from pystorm.state.table import GONE, Table
@@ -29,8 +29,10 @@ _ORIGIN, _VALUES = attrgetter("_origin"), attrgetter("values")
 
 
 class Tables:
-    def __init__(self, task: "GuardedBolt", ttl: Any) -> None:
+    def __init__(self, task: "GuardedBolt", template: Any) -> None:
         self._task = task
+        ttl, promised = template.state_ttl, template.keys_start_with_group
+        self._all_forms = [NESTED] if promised else FORMS
         self._expires = ttl is not None
         self._chains = {name: Chain(self._write) for name in (KEYED, TIMERS, BROADCAST)}
         memory_bytes = task.settings.state_memory_mb * 2**20
@@ -51,14 +53,15 @@ class Tables:
             if edge.grouping is GroupingKind.FIELDS and self._width
             for fields in [task.host.plan.components[edge.source].streams[edge.stream].fields]
         }
-        self._forms = KeyForms(self._width)
+        self._forms = KeyForms(self._width, self._all_forms)
         self._pinned = ""
         self._inputs: Sequence[Tuple] | Batch = ()
         self._timer_keys: Sequence[Any] = ()
         self._restore(task.old_parts)
         self.timers = Timers(self._states[TIMERS], task.timed or task.host.plan.finite)
-        self.keyed.vet = partial(self._vet, KEYED)
-        self._states[TIMERS].vet = partial(self._vet, TIMERS)
+        if not promised:
+            self.keyed.vet = partial(self._vet, KEYED)
+            self._states[TIMERS].vet = partial(self._vet, TIMERS)
 
     def enter(self, inputs: Sequence[Tuple] | Batch = (), timer_keys: Sequence[Any] = ()) -> None:
         """Calls for these are about to be made."""
@@ -122,7 +125,7 @@ class Tables:
             if segments := state.table.checkpoint():
                 part.tables[name] = segments
         if KEYED not in part.tables and TIMERS not in part.tables:
-            self._forms, self._pinned = KeyForms(self._width), ""
+            self._forms, self._pinned = KeyForms(self._width, self._all_forms), ""
         part.holds += [Held.STATE] * bool(part.tables)
         part.key_forms, part.pinned = self._forms.forms, self._pinned
 
@@ -145,7 +148,7 @@ class Tables:
                 if old / len(parts) - _RANGE_SLACK < (index + 1) / me.task_count
                 and index / me.task_count < (old + 1) / len(parts) + _RANGE_SLACK
             ]
-        forms = set(FORMS)
+        forms = set(self._all_forms)
         for part in sources:
             forms &= set(part.key_forms or FORMS)
             theirs = KeyForms(self._width, part.key_forms or FORMS)

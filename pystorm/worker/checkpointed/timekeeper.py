@@ -23,6 +23,7 @@ class Timekeeper:
         self.watermark = -inf
         self.last_finite = -inf
         """What is saved: a later run may have more input."""
+        self.held_at = inf
         self._sent = Mark()
         self._failed_in_a_row = 0
         self.any_fired = False
@@ -33,7 +34,7 @@ class Timekeeper:
 
     def advance(self) -> None:
         """Follow the inputs' watermark, but not past a tuple that is still to be processed."""
-        task, (at, idle) = self._task, self.input.mark
+        task, at = self._task, self.input.mark.at
         if task.me.id in task.host.readdressing or task.unread:
             return
         if at > self.watermark:
@@ -46,8 +47,14 @@ class Timekeeper:
             heeds = defines(task.component, "on_watermark") and not (at == inf and task.settled)
             if heeds and (error := task.aside("on_watermark", (at,), task.present())):
                 task.give_up(error, "raised in on_watermark")
+        self.pass_on()
+
+    def pass_on(self) -> None:
+        task = self._task
         # In a finite topology the end frame says the rest, after `end_of_input`.
-        mark = Mark(self.last_finite if task.host.plan.finite else self.watermark, idle)
+        at = self.last_finite if task.host.plan.finite else self.watermark
+        # A task that still has rows to emit is not idle, or others would leave it behind.
+        mark = Mark(min(at, self.held_at), self.input.mark.idle and self.held_at == inf)
         if mark != self._sent:
             with task.lock:
                 task.seal()
