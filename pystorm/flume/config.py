@@ -72,7 +72,7 @@ class _Checker:
                     self._report.error(setting.line, f"{setting.key} needs {fix}. Add it.")
         selector = part_of("selector", selecting, self._report)
         source = part_of("source", section, self._report, self._batch_limit(channels))
-        return source and selector and SourcePlan(source, interceptors, selector, channels)
+        return SourcePlan(source, interceptors, selector, channels) if source and selector else None
 
     def sink(self, section: Section) -> SinkPlan | None:
         setting = section.settings.get("channel")
@@ -104,7 +104,7 @@ class _Checker:
         if len(sinks) == 1 and processing.value("type").lower() in ("", "default"):
             return None
         processor = part_of("processor", processing, self._report)
-        return processor and GroupPlan(processor, sinks)
+        return GroupPlan(processor, sinks) if processor else None
 
     def leftovers(self) -> None:
         for kind, sections in self._agent.unlisted.items():

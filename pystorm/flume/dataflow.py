@@ -116,7 +116,7 @@ class _Parser:
         self._tokens.reverse()
 
     def nodes(self) -> dict[str, tuple[_Element, _Element]]:
-        nodes = {}
+        nodes: dict[str, tuple[_Element, _Element]] = {}
         while self._tokens[-1][0]:
             line = self._tokens[-1][1]
             name = self._take(r"\w[\w.-]*", "a node's name")

@@ -140,7 +140,7 @@ class JavaRegex:
         def stepwise(text: str) -> str:
             pieces, at = [], 0
             for found in self.finditer(text):
-                pieces += text[at : found.start()], found.expand(template)
+                pieces.append(text[at : found.start()] + found.expand(template))
                 at = found.end()
             return "".join([*pieces, text[at:]])
 

@@ -8,7 +8,6 @@ import re
 import sys
 import unicodedata
 from dataclasses import dataclass, replace
-from typing import NoReturn
 
 from pystorm.formats import java_charsets as sets
 from pystorm.formats.java_charsets import Ranges
@@ -50,10 +49,7 @@ class Translation:
         """RE2 patterns that find the texts on which RE2's anchors are not Java's."""
         self.whole = self._alternatives()
         if self._peek():
-            self._refuse("a ) closes no group. Write \\) for the character")
-
-    def _refuse(self, cause: str) -> NoReturn:
-        raise ValueError(cause)
+            raise ValueError("a ) closes no group. Write \\) for the character")
 
     def _peek(self) -> str:
         if "x" in self._flags:
@@ -88,7 +84,7 @@ class Translation:
     def _set_flags(self, written: re.Match[str]) -> None:
         on, off = (set(letters.replace("U", "Uu")) for letters in written.groups(""))
         if unknown := (on | off) - set("idmsuxU"):
-            self._refuse(f"the flag {min(unknown)} in {written[0]} is not supported")
+            raise ValueError(f"the flag {min(unknown)} in {written[0]} is not supported")
         self._flags = (self._flags | on) - off
 
     def _repeated(self, atom: Piece) -> Piece:
@@ -97,11 +93,11 @@ class Translation:
             return atom
         least, most = int(count[1] or count[0] == "+"), int(count[3] or 0)
         if count[3] and most < least:
-            self._refuse(f"{count[0]} counts downwards")
+            raise ValueError(f"{count[0]} counts downwards")
         manner = self._next() if self._peek() in ("?", "+") else ""
         repeats = atom.repeats * max(least, most, 1)
         if atom.repeats * least > MAX_REPEAT:
-            self._refuse(f"it repeats something more than {MAX_REPEAT:,} times")
+            raise ValueError(f"it repeats something more than {MAX_REPEAT:,} times")
         if manner == "+":
             self.beyond_re2 = "a possessive quantifier"
         elif repeats > _RE2_MAX_REPEAT:
@@ -125,7 +121,7 @@ class Translation:
             self._depth -= 1
             return inner
         if char in "*+?{":
-            self._refuse(f"a {char} repeats nothing. Write \\{char} for the character")
+            raise ValueError(f"a {char} repeats nothing. Write \\{char} for the character")
         if char == ".":
             breaks = "" if "s" in self._flags else self._breaks()
             return _set(sets.inverse(sets.pairs("".join(each * 2 for each in breaks))))
@@ -156,12 +152,14 @@ class Translation:
             number = self.groups = self.groups + 1
             if name := self._take(rf"\?<{_NAME}"):
                 if self.names.setdefault(name[1], number) != number:
-                    self._refuse(f"two groups are named {name[1]}")
+                    raise ValueError(f"two groups are named {name[1]}")
             elif self._take(r"\?"):
-                self._refuse("(? opens no known group. Name one as (?<name>...), without _ or -")
+                raise ValueError(
+                    "(? opens no known group. Name one as (?<name>...), without _ or -"
+                )
         inner = self._alternatives()
         if self._next() != ")":
-            self._refuse("a ( is never closed. Write \\( for the character")
+            raise ValueError("a ( is never closed. Write \\( for the character")
         self._flags = outer
         self._closed.add(number)
         nullable = inner.nullable or opening[-1] in "=!"
@@ -171,7 +169,7 @@ class Translation:
 
     def _check_depth(self) -> None:
         if self._depth > MAX_DEPTH:
-            self._refuse(f"it is nested more than {MAX_DEPTH} deep")
+            raise ValueError(f"it is nested more than {MAX_DEPTH} deep")
 
     def _reference(self, written: re.Match[str]) -> Piece:
         number = int(written[1] or self.names.get(written[2], -1))
@@ -180,7 +178,7 @@ class Translation:
                 break
             number = number * 10 + int(self._next())
         if number not in self._closed:
-            self._refuse(f"\\{written[0]} refers to no group that ends before it")
+            raise ValueError(f"\\{written[0]} refers to no group that ends before it")
         self.beyond_re2 = "a back-reference"
         case = ("i" if "u" in self._flags else "ai") if "i" in self._flags else ""
         return Piece(rf"(?{case}:\g<{number}>)", "", nullable=True)
@@ -229,7 +227,7 @@ class Translation:
                 operands[-1].append(self._range())
         self._next()
         if not all(operands):
-            self._refuse("&& needs a set of characters on each side")
+            raise ValueError("&& needs a set of characters on each side")
         found = sets.union(*operands[0])
         for operand in operands[1:]:
             found = sets.intersection(found, sets.union(*operand))
@@ -242,13 +240,13 @@ class Translation:
         if self._peek() == "-" and self._take(r"-(?![\[\]])"):
             high = self._member()
         if not isinstance(high, int) or high < low:
-            self._refuse(f"the range from {chr(low)!r} has no later character to end at")
+            raise ValueError(f"the range from {chr(low)!r} has no later character to end at")
         return self._span(low, high)
 
     def _member(self) -> int | Ranges:
         char = self._next()
         if not char:
-            self._refuse("a [ is never closed. Write \\[ for the character")
+            raise ValueError("a [ is never closed. Write \\[ for the character")
         return self._escape() if char == "\\" else ord(char)
 
     def _escape(self) -> int | Ranges:
@@ -260,13 +258,13 @@ class Translation:
             else:
                 ranges = sets.escaped(found[0].lower(), unicode)
             if ranges is None:
-                self._refuse(f"\\{found[0]} is not a supported class of characters")
+                raise ValueError(f"\\{found[0]} is not a supported class of characters")
             return sets.inverse(ranges) if found[0][0].isupper() else ranges
         if found := self._take(r"u((?i:d[89ab][\da-f]{2}))\\u((?i:d[c-f][\da-f]{2}))"):
             return ord(bytes.fromhex(found[1] + found[2]).decode("utf-16-be"))
         if found := self._take(r"x([\da-fA-F]{2})|u([\da-fA-F]{4})|x\{([\da-fA-F]+)\}"):
             if (point := int(found[1] or found[2] or found[3], 16)) > sys.maxunicode:
-                self._refuse(f"\\{found[0]} is no character")
+                raise ValueError(f"\\{found[0]} is no character")
             return point
         if found := self._take("0([0-3][0-7]{2}|[0-7]{1,2})"):
             return int(found[1], 8)
@@ -276,12 +274,12 @@ class Translation:
             try:
                 return ord(unicodedata.lookup(found[1]))
             except (KeyError, TypeError):
-                self._refuse(f"\\{found[0]} names no character")
+                raise ValueError(f"\\{found[0]} names no character") from None
         if found := self._take("[tnfrae]|[^a-zA-Z0-9]"):
             return _CONTROLS.get(found[0], ord(found[0]))
         if self._at == len(self._text):
-            self._refuse("it ends with a backslash")
-        self._refuse(f"\\{self._text[self._at]} is not a supported escape here")
+            raise ValueError("it ends with a backslash")
+        raise ValueError(f"\\{self._text[self._at]} is not a supported escape here")
 
 
 def _unquoted(found: re.Match[str]) -> str:

@@ -207,8 +207,8 @@ class BucketSink(Sink):
         for file in replaced:
             self._finish(file)
         for _ in range(self._excess()):
-            if file := next(iter(self._buckets.values())).file:
-                self._finish(file)
+            if oldest := next(iter(self._buckets.values())).file:
+                self._finish(oldest)
             self._buckets.popitem(last=False)
         return next(((each.file.place, each.error) for each in batch.writes if each.error), None)
 

@@ -220,7 +220,7 @@ def _publish(volume: Volume, file: _Unpublished) -> None:
     folder, base = posixpath.split(draft)
     # A file that has no in-use name needs one while a shorter copy takes its place.
     aside = posixpath.join(folder, f"_{base}.tmp") if draft == name.final else draft
-    if volume.in_use(draft):
+    if file.size is None and volume.in_use(draft):
         return  # Another writer took the name just as it was recorded.
     if aside != draft and volume.exists(aside):
         draft = aside
