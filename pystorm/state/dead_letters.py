@@ -114,7 +114,7 @@ class DeadLetters:
         check_name(topology)
         self._all = state.child(topology).child("dead-letters")
         self.url = self._all.url
-        self._kept = self._all.child("kept")
+        self.kept = self._all.child("kept")
         self._replay = self._all.child("replay")
         self.staged = self._all.child("staged")
 
@@ -134,7 +134,7 @@ class DeadLetters:
         """Carry out what a checkpoint has committed. Doing so again changes nothing."""
         for name in staged:
             with suppress(FileNotFoundError):
-                self.staged.move_to(self._kept, name)
+                self.staged.move_to(self.kept, name)
         for name in replayed:
             self._replay.delete(name)
 
@@ -172,13 +172,15 @@ class DeadLetters:
         return read_letters(self, File(name, queued=True))
 
     def replayed(self, name: FileName) -> None:
-        self._replay.delete(str(name))
+        # A file that stays is replayed once more, by the next run.
+        with suppress(OSError):
+            self._replay.delete(str(name))
 
     def return_unread(self, name: FileName) -> None:
-        self._replay.move_to(self._kept, str(name))
+        self._replay.move_to(self.kept, str(name))
 
     def _folder(self, queued: bool) -> Store:
-        return self._replay if queued else self._kept
+        return self._replay if queued else self.kept
 
     def _unwritable(self, error: OSError) -> PystormError:
         return PystormError(

@@ -14,7 +14,7 @@ from pystorm.engine.capture import OutStream
 from pystorm.engine.frames import Cause, Kind
 from pystorm.engine.streak import Streak
 from pystorm.engine.values import unpack
-from pystorm.state.dead_letters import DeadLetter, FileName, Owner
+from pystorm.state.dead_letters import DeadLetter, FileName, Owner, encode_letters
 from pystorm.topology.components import (
     DEFAULT_STREAM,
     SET_ASIDE_STREAM,
@@ -29,6 +29,7 @@ from pystorm.worker.emitter import Emitter
 from pystorm.worker.errors import Described, ErrorLog, describe, is_closed_output, shorten
 from pystorm.worker.host import Stopping
 from pystorm.worker.letterbox import LetterBox, Replay, make_letter
+from pystorm.worker.patience import patiently
 
 NOTHING_DUE = float("inf")
 
@@ -196,7 +197,17 @@ class Task(Emitter):
             self.stats.dead_letters += self.letters.write()
 
     def _store_letters(self, owner: Owner, letters: list[DeadLetter]) -> None:
-        self.host.dead_letters.write(owner, letters)
+        self._keep_patiently(owner, letters)
+
+    def _keep_patiently(self, owner: Owner, letters: list[DeadLetter]) -> None:
+        complain = partial(self.stalls.__setitem__, "letters")
+        try:
+            for name, data in encode_letters(owner, letters):
+                write = partial(self.host.dead_letters.kept.write, str(name), data)
+                patiently(self.host, write, complain, self.pause, "Dead letters")
+        except Stopping:
+            self.logger.error("%s The tracked ones are left unacked.", self.stalls["letters"])
+            raise
 
     def offer_replays(self, waiting: Sequence[FileName]) -> None:
         """Of its component's files, take those that are this task's and are new to it."""

@@ -319,9 +319,27 @@ def test_a_run_fails_if_dead_letters_cannot_be_written(cluster, tmp_path):
     (tmp_path / "file").touch()
     spout = numbers(2)
 
-    with pytest.raises(TopologyFailed, match="Dead letters cannot be written to"):
+    with pytest.raises(TopologyFailed, match="Dead letters cannot be kept in"):
         finish(cluster, chain(spout, Picky(1), config={"storm.state.url": tmp_path / "file"}))
     assert 1 not in spout.acked
+
+
+def test_an_endless_run_waits_until_dead_letters_can_be_written(cluster, tmp_path):
+    class Refuse(Bolt):
+        def process(self, tup):
+            raise Reject("no")
+
+    spout = Feeder()
+    cluster.submit("test", chain(spout, Refuse(), config={"storm.state.url": tmp_path / "state"}))
+    (tmp_path / "state").touch()
+
+    spout.queue.append(1)
+
+    wait_for(lambda: "Dead letters cannot be kept" in cluster.describe("test")["cause"])
+    assert (cluster.describe("test")["health"], spout.acked) == ("stalled", [])
+    (tmp_path / "state").unlink()
+    wait_for(lambda: spout.acked == [1] and cluster.describe("test")["health"] == "ok")
+    assert DeadLetters(Folder(tmp_path / "state"), "test").count() == 1
 
 
 def test_a_revealed_secret_stays_out_of_errors(cluster, store, monkeypatch):

@@ -214,7 +214,7 @@ class CheckpointedBolt(GuardedBolt):
     def _store_letters(self, owner: Owner, letters: list[DeadLetter]) -> None:
         """A commit that is repeated finds its work done, and would not make its letters again."""
         if self._committer.committing:
-            self.host.dead_letters.write(owner, letters)
+            self._keep_patiently(owner, letters)
         else:
             super()._store_letters(owner, letters)
 

@@ -19,10 +19,10 @@ from pystorm.engine.frames import Notice, Say
 from pystorm.engine.rounds import Rounds
 from pystorm.state.checkpoints import Checkpoints, Superseded
 from pystorm.state.dead_letters import FileName
-from pystorm.worker.checkpointed.patience import patiently
 from pystorm.worker.emitter import LOSS
 from pystorm.worker.errors import describe
 from pystorm.worker.host import Host, Stopping
+from pystorm.worker.patience import patiently
 
 T = TypeVar("T")
 

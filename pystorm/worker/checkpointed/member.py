@@ -13,10 +13,10 @@ from pystorm.state.checkpoints import Checkpoints, new_file_name
 from pystorm.state.dead_letters import DeadLetter, FileName, Owner, encode_letters
 from pystorm.topology.context import Context
 from pystorm.worker.checkpointed.coordinator import ADDRESS
-from pystorm.worker.checkpointed.patience import patiently
 from pystorm.worker.checkpointed.writer import Writer
 from pystorm.worker.host import Stopping
 from pystorm.worker.letterbox import Replay
+from pystorm.worker.patience import patiently
 from pystorm.worker.task import Task
 
 T = TypeVar("T")

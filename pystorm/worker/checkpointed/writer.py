@@ -7,8 +7,8 @@ from typing import Any
 
 from pystorm.state.checkpoints import seal
 from pystorm.storage.store import Store
-from pystorm.worker.checkpointed.patience import patiently
 from pystorm.worker.host import Stopping
+from pystorm.worker.patience import patiently
 from pystorm.worker.task import Task
 
 _MOST_QUEUED_BYTES = 32 << 20

@@ -1,4 +1,4 @@
-"""Waits out trouble with the state store. Nothing is lost while it lasts, as nothing commits."""
+"""Waits out trouble with the state store. Nothing is lost while it lasts, as nothing is settled."""
 
 from collections.abc import Callable
 from typing import TypeVar
@@ -18,6 +18,7 @@ def patiently(
     action: Callable[[], T],
     complain: Callable[[str | None], None],
     pause: Callable[[float], None],
+    what: str = "Checkpoints",
 ) -> T:
     """`pause` raises when there is no more point in trying."""
     began, secs = host.clock.monotonic(), _FIRST_PAUSE_SECS
@@ -25,7 +26,7 @@ def patiently(
         try:
             result = action()
         except OSError as error:
-            problem = shorten(f"Checkpoints cannot be kept in {host.state.url}: {error}.")
+            problem = shorten(f"{what} cannot be kept in {host.state.url}: {error}.")
             complain(problem)
             # An endless topology waits for a full disk to be cleared. A job must end.
             lasting = host.clock.monotonic() - began >= _HOPELESS_AFTER_SECS
