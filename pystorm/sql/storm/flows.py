@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import pyarrow as pa
 
 from pystorm.sql import plan as p
+from pystorm.sql.errors import SqlError
 from pystorm.sql.explain import describe
-from pystorm.sql.expr import Column, Expr, quote_name, ref
+from pystorm.sql.expr import TRUE, Column, Expr, quote_name, ref
 from pystorm.sql.storm import select
 from pystorm.sql.storm.buckets import BUCKET
 from pystorm.sql.storm.clocks import WATERMARK
@@ -33,6 +34,7 @@ class Flow:
 
     def select(self, values: Mapping[str, Expr], where: Iterable[Expr] = ()) -> "Flow":
         columns = {name: _step(value) for name, value in values.items()}
+        columns = columns or {"present": _step(TRUE)}
         conditions = list(map(_step, where))
         branches = (
             rows.then(select.Select(columns | _carried(rows), conditions)) for rows in self.branches
@@ -90,6 +92,10 @@ class Stages:
                 subscriptions.fields_grouping(feed.component, BUCKET)
         finite = all(each.flow.finite for each in inputs)
         return Flow((Rows(id, tasks, tuple(program.fields)),), times, finite)
+
+
+def refusal(what: p.Plan | Expr, reason: str) -> SqlError:
+    return what.at.error(reason) if what.at else SqlError(reason)
 
 
 def shelf_schema(types: Mapping[str, SqlType]) -> pa.Schema:

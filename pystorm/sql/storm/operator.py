@@ -9,6 +9,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from math import inf
+from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
 import pyarrow as pa
@@ -56,6 +57,8 @@ class Program:
     reach: int | None = 0
     """The end of the input makes results final up to this long after the last row's due time.
     With None, a later run may add to them."""
+    swelling: int = 1
+    """How many rows a query may make of one."""
 
 
 class Operator(StatefulBolt):
@@ -69,7 +72,8 @@ class Operator(StatefulBolt):
         program = self._program
         types = [", ".join(map(str, each.schema.types)) for each in program.shelves]
         settle_layout(self, f"{program.meaning} (format {_FORMAT}: {'; '.join(types)})")
-        self._database = Database(threads=1, memory_limit=_MEMORY_LIMIT)
+        self._scratch = TemporaryDirectory(prefix="pystorm-sql-")
+        self._database = Database(1, _MEMORY_LIMIT, self._scratch.name)
         self._shelves = {
             each.name: Shelf(each, self.state, self._database) for each in program.shelves
         }
@@ -115,6 +119,7 @@ class Operator(StatefulBolt):
 
     def cleanup(self) -> None:
         self._database.close()
+        self._scratch.cleanup()
 
     def _now(self) -> int:
         return in_micros(self.watermark) if self._program.timed else BEGINNING
@@ -144,14 +149,15 @@ class Operator(StatefulBolt):
         shelves = self._shelves
         ready = set().union(*(shelf.ready(watermark) for shelf in shelves.values()))
         sizes = {b: sum(shelf.size(b, watermark) for shelf in shelves.values()) for b in ready}
-        for part in parts(sizes):
+        for part in parts(sizes, PART_BYTES // self._program.swelling):
             tables = {name: shelf.give(part, watermark) for name, shelf in shelves.items()}
-            for sql, into in self._program.rules:
-                for rows in self._database.batches(sql.replace(NOW, str(watermark)), **tables):
-                    if into:
-                        shelves[into].add(pa.table(rows))
-                    else:
-                        self.emit_arrow(rows)
+            with self._database.registered(tables):
+                for sql, into in self._program.rules:
+                    for rows in self._database.batches(sql.replace(NOW, f"({watermark})")):
+                        if into:
+                            shelves[into].add(pa.table(rows))
+                        else:
+                            self.emit_arrow(rows)
             self._save(beyond=2 * PART_BYTES)
         for shelf in shelves.values() if watermark < END else ():
             shelf.expire(watermark)

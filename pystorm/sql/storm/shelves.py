@@ -154,7 +154,9 @@ class Shelf:
     def _to_absorb(self, bucket: int, rows: pa.RecordBatch) -> list[Chunk]:
         size, chosen = pa.ipc.get_record_batch_size(rows), []
         for chunk in reversed(self._chunks[bucket]):
-            if chunk.size > 2 * size or (size + chunk.size > _CHUNK_BYTES and not self.layout.merge):
+            if chunk.size > 2 * size or (
+                size + chunk.size > _CHUNK_BYTES and not self.layout.merge
+            ):
                 break
             size += chunk.size
             chosen.append(chunk)
@@ -165,7 +167,9 @@ class Shelf:
         buckets = whole[BUCKET].to_numpy()
         whole = whole.take(np.argsort(buckets, kind="stable"))
         edges = pairwise([0, *np.cumsum(np.bincount(buckets)).tolist()])
-        return {bucket: whole[start:end] for bucket, (start, end) in enumerate(edges) if end > start}
+        return {
+            bucket: whole[start:end] for bucket, (start, end) in enumerate(edges) if end > start
+        }
 
     def _read(self, chunks: list[Chunk]) -> pa.Table:
         schema = self.layout.schema
@@ -189,12 +193,12 @@ class Shelf:
             self._chunks[bucket] = [chunk for chunk in self._chunks[bucket] if chunk not in gone]
 
 
-def parts(sizes: Mapping[int, int]) -> Iterator[list[int]]:
+def parts(sizes: Mapping[int, int], most: int = PART_BYTES) -> Iterator[list[int]]:
     """Groups of buckets, each small enough to be worked on in memory."""
     part: list[int] = []
     total = 0
     for bucket, size in sizes.items():
-        if part and total + size > PART_BYTES:
+        if part and total + size > most:
             yield part
             part, total = [], 0
         part.append(bucket)
