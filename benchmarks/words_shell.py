@@ -3,12 +3,14 @@
     pystorm local words_shell.py -- PYTHON SCRIPT [TASKS]
 
 runs `PYTHON SCRIPT split TASKS` and `PYTHON SCRIPT count TASKS` as its bolts, on the lines of the
-file BENCH_INPUT. A multilang bolt cannot be told that its input has ended, so once every line is
-acked a tuple goes down the stream `end`, on which the counters write their counts.
+files in BENCH_PARTS. A multilang bolt cannot be told that its input has ended, so once every line
+is acked a tuple goes down the stream `end`, on which the counters write their counts.
 """
 
 import os
 import sys
+from itertools import chain
+from pathlib import Path
 
 from report import mark
 
@@ -21,14 +23,14 @@ class Lines(Spout):
     outputs = ["line", END]
 
     def initialize(self, conf, context):
-        self.lines = open(os.environ["BENCH_INPUT"], encoding="utf-8")  # noqa: SIM115
+        self.lines = chain.from_iterable(map(open, Path(os.environ["BENCH_PARTS"]).iterdir()))
         self.emitted = self.acked = 0
 
     def activate(self):
         mark("start")
 
     def next_tuple(self):
-        if line := self.lines.readline():
+        if line := next(self.lines, None):
             self.emitted += 1
             self.emit([line.rstrip("\n")], tup_id=self.emitted)
         elif self.acked == self.emitted:
