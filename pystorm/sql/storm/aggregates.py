@@ -72,14 +72,7 @@ class Grouping:
         """Each group once: when its window closes, or else at the end of the input."""
         key, time = self.closing_key(flow) or (None, None)
         due = time.due(key) if time and key else constant(END)
-        rows = flow.select(same(self._columns) | {DUE: due})
-        inputs = [Input(rows, self._names, self._combine())]
-        if not self._step.keys:
-            # It has a row also when no row comes.
-            nulls = {column.id: literal(None, column.type) for column in self._columns}
-            begun = listed(*self._partials.begun(), f"{END} AS {DUE_SQL}")
-            nothing = stages.once().select(nulls | {DUE: due})
-            inputs.append(Input(nothing, [], f"SELECT {begun} FROM {ROWS} WHERE FALSE"))
+        inputs = self._inputs(stages, flow, due)
         results = self._partials.results()
         program = Program(
             "window" if time else "aggregate",
@@ -123,8 +116,7 @@ class Grouping:
         ]
         fields = [*self._names, *results]
         program = Program("aggregate", self._meaning, shelves, rules, fields, False, reach=None)
-        rows = flow.select(same(self._columns) | {DUE: constant(END)})
-        return stages.operate(program, [Input(rows, self._names, self._combine())], {})
+        return stages.operate(program, self._inputs(stages, flow, constant(END)), {})
 
     def distinct(self, stages: Stages, flow: Flow) -> Flow:
         """With no aggregates, a group's first row is its last."""
@@ -192,6 +184,17 @@ class Grouping:
         rows = flow.select(same(self._columns) | windows.piece())
         feed = Input(rows, partition, pieces(self._partials.begun(), ROWS, cell))
         return stages.operate(program, [feed], windows.times)
+
+    def _inputs(self, stages: Stages, flow: Flow, due: Expr) -> list[Input]:
+        rows = flow.select(same(self._columns) | {DUE: due})
+        inputs = [Input(rows, self._names, self._combine())]
+        if flow.finite and not self._step.keys:
+            # It has a row also when no row comes.
+            nulls = {column.id: literal(None, column.type) for column in self._columns}
+            begun = listed(*self._partials.begun(), f"{END} AS {DUE_SQL}")
+            nothing = stages.once().select(nulls | {DUE: due})
+            inputs.append(Input(nothing, [], f"SELECT {begun} FROM {ROWS} WHERE FALSE"))
+        return inputs
 
     def _combine(self, *more: str) -> str:
         groups = listed(*self._names, *more, DUE_SQL)

@@ -150,19 +150,24 @@ class Operator(StatefulBolt):
         ready = set().union(*(shelf.ready(watermark) for shelf in shelves.values()))
         sizes = {b: sum(shelf.size(b, watermark) for shelf in shelves.values()) for b in ready}
         for part in parts(sizes, PART_BYTES // self._program.swelling):
-            tables = {name: shelf.give(part, watermark) for name, shelf in shelves.items()}
-            with self._database.registered(tables):
-                for sql, into in self._program.rules:
-                    for rows in self._database.batches(sql.replace(NOW, f"({watermark})")):
-                        if into:
-                            shelves[into].add(pa.table(rows))
-                        else:
-                            self.emit_arrow(rows)
+            self._apply({name: shelf.give(part, watermark) for name, shelf in shelves.items()}, watermark)
             self._save(beyond=2 * PART_BYTES)
         for shelf in shelves.values() if watermark < END else ():
             shelf.expire(watermark)
         self._stepped = watermark
         return ready
+
+    def _apply(self, tables: Mapping[str, pa.Table], watermark: int) -> None:
+        for name, table in tables.items():
+            self._database.register(name, table)
+        for sql, into in self._program.rules:
+            for rows in self._database.batches(sql.replace(NOW, f"({watermark})")):
+                if into:
+                    self._shelves[into].add(pa.table(rows))
+                else:
+                    self.emit_arrow(rows)
+        for name in tables:
+            self._database.connection.unregister(name)
 
     def _save(self, beyond: int) -> None:
         for shelf in self._shelves.values():
