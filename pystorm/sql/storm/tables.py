@@ -1,13 +1,18 @@
 """A declared table: its columns, where it is, and how its rows are written."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from pystorm.formats.records import FormatError
 from pystorm.formats.typed import Column
-from pystorm.sql.storm.formats import Format
-from pystorm.sql.storm.locations import Location
+from pystorm.formats.typed_formats import Format
+from pystorm.sql.errors import SqlError
+from pystorm.sql.storm.clocks import Clocks
+from pystorm.sql.storm.locations import Files, Location
+from pystorm.sql.storm.sources import GivenRows, timed
 from pystorm.sql.types import SqlType
 from pystorm.topology.components import Bolt, Spout
 
@@ -17,7 +22,7 @@ class Watermark(NamedTuple):
     lag_secs: float
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Table:
     name: str
     columns: dict[str, SqlType]
@@ -28,7 +33,6 @@ class Table:
     output: Format
     key: str | None = None
     watermark: Watermark | None = None
-    idle_secs: float = 60
     parallelism: int = 1
 
     @property
@@ -39,8 +43,29 @@ class Table:
     def finite(self) -> bool:
         return self.location.finite
 
-    def spout(self) -> Spout:
-        return self.location.spout(self.stored, self.input)
+    def spout(self, watermark: Watermark | None, rows: Iterable[Any] | None) -> Spout:
+        """With `rows`, it reads those instead."""
+        if not isinstance(self.location, Files):
+            self._check("input", self.input, self.input.decoder)
+        elif self.input.kind == "avro" and self.location.follows_lines:
+            raise SqlError(f"{self.name} is of Avro files, which can be followed only on HDFS.")
+        if rows is None:
+            cls, options = self.location.spout_class(), self.location.spout_options()
+        else:
+            cls, options = GivenRows, {"rows": rows}
+        spout = (timed(cls) if watermark else cls)(self.stored, self.input, **options)
+        if watermark:
+            spout.clocks = Clocks(*watermark)
+        return spout  # type: ignore[no-any-return]
 
     def sink(self) -> Bolt:
+        self._check("output", self.output, self.output.encoder)
         return self.location.sink(self.stored, self.output, self.key)
+
+    def _check(self, way: str, format: Format, make: Any) -> None:
+        if format.kind == "avro" and not format.schema:
+            raise SqlError(f"{self.name} is in Avro, so its TBLPROPERTIES need {way}.avro.schema.")
+        try:
+            make(self.stored)
+        except FormatError as error:
+            raise SqlError(f"The {way}.avro.schema of {self.name} {error}") from None
