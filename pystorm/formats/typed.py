@@ -72,20 +72,31 @@ def convert(values: Any, column: Column, faults: Faults) -> Any:
     and is noted in `faults`. Empty text is NULL, except in a column of text."""
     with suppress(Irregular, pa.ArrowException, OverflowError, UnicodeError):
         return _at_once(values, column)
-    one, results = _converter(column), []
+    one, results = fitter(column), []
     keeps_empty = types.is_string(column.type)
     for at, value in enumerate(values.to_pylist() if isinstance(values, pa.Array) else values):
         try:
             empty = value is None or (value == "" and not keeps_empty)
-            results.append(None if empty else one(value, column))
-        except _CONVERSION_ERRORS as error:
+            results.append(None if empty else one(value))
+        except ValueError as error:
             results.append(None)
             shown = value if isinstance(value, Decimal) else repr(value)
-            why = f": {error}" if type(error) is ValueError and error.args else ""
-            faults.setdefault(
-                at, f"has {shown!s:.80} as {column.name}, which does not fit {column.label}{why}."
-            )
+            faults.setdefault(at, f"has {shown!s:.80} as {column.name}, which {error}")
     return pa.array(results, column.type)
+
+
+def fitter(column: Column) -> Callable[[Any], Any]:
+    """Converts one value other than None, or raises a ValueError that continues "which"."""
+    rule = _json if column.is_json else next(f for is_of, f in _CONVERTERS if is_of(column.type))
+
+    def fit(value: Any) -> Any:
+        try:
+            return rule(value, column)
+        except _CONVERSION_ERRORS as error:
+            why = f": {error}" if type(error) is ValueError else ""
+            raise ValueError(f"does not fit {column.label}{why}.") from None
+
+    return fit
 
 
 def from_texts(texts: Any, column: Column, faults: Faults) -> Any:
@@ -175,10 +186,8 @@ def _within_years(times: Any) -> Any:
     return times
 
 
-def _converter(column: Column) -> Callable[[Any, Column], Any]:
-    if column.is_json:
-        return lambda value, _: exact_json.encode(value).decode()
-    return next(each for is_of, each in _CONVERTERS if is_of(column.type))
+def _json(value: Any, column: Column) -> str:
+    return exact_json.encode(value).decode()
 
 
 def _number(value: Any) -> Decimal:

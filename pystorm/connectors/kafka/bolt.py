@@ -60,6 +60,9 @@ class KafkaBolt(Bolt):
                         f"KafkaBolt writes the field 'value', and 'key' if there is one, but "
                         f"{source!r} emits {fields}. Rename the field in its `outputs`."
                     )
+        self._open(conf, context)
+
+    def _open(self, conf: Mapping[str, Any], context: Context) -> None:
         self._if_missing = read_setting(conf, MISSING_MARKER, ["write", "skip"])
         self._waiting: list[bytes] = []
         """Runs of records, each packed: as objects they would take several times the memory."""
@@ -80,7 +83,9 @@ class KafkaBolt(Bolt):
         self._write(batch["key"] if "key" in batch.schema.names else None, batch["value"])
 
     def _write(self, keys: Any, values: Any) -> None:
-        keys, values = self._encode([None] * len(values) if keys is None else keys, values)
+        self._write_encoded(*self._encode([None] * len(values) if keys is None else keys, values))
+
+    def _write_encoded(self, keys: Column, values: Column) -> None:
         if self._writer.name:
             packed = _pack((keys, values))
             if not self._writer.takes_any(len(packed)):

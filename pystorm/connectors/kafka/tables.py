@@ -5,6 +5,7 @@ from itertools import compress
 from typing import Any, NamedTuple
 
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from pystorm.connectors.kafka import columns as fetched_columns
 from pystorm.connectors.kafka.bolt import KafkaBolt
@@ -18,6 +19,7 @@ from pystorm.formats.typed_decoders import readable
 from pystorm.formats.typed_encoders import Unfit, sifted, texts
 from pystorm.formats.typed_formats import Format
 from pystorm.topology.context import Context
+from pystorm.topology.errors import Halt
 from pystorm.topology.limits import MAX_TUPLE_BYTES
 
 _MOST_MESSAGE_BYTES = MAX_TUPLE_BYTES // 2
@@ -80,8 +82,7 @@ class TopicSpout(KafkaSpout):
         arrays = self._rows.decode(messages, found)
         faults = found | faults
         batch = pa.record_batch(without(arrays, faults), names=[c.name for c in self._columns])
-        kept = ids and faults and [id for at, id in enumerate(ids) if at not in faults]
-        self.emit_arrow(batch, kept if ids and faults else ids)
+        self.emit_arrow(batch, ids and [id for at, id in enumerate(ids) if at not in faults])
         for at in sorted(faults):
             offset, value = run.offsets[at].as_py(), messages[at][: MAX_TUPLE_BYTES // 4]
             self.dead_letter(
@@ -110,7 +111,7 @@ class Key(NamedTuple):
                 raise Unfit({at: f"The row {reason}" for at, reason in faults.items()})
             swapped = pa.py_buffer(array.fill_null(0).to_numpy().byteswap())
             keys = pa.Array.from_buffers(pa.binary(kind.byte_width), len(array), [None, swapped])
-            array = pa.compute.if_else(array.is_valid(), keys, None) if array.null_count else keys
+            array = pc.if_else(array.is_valid(), keys, None) if array.null_count else keys
         return array.cast(pa.binary()).to_pylist()  # type: ignore[no-any-return]
 
 
@@ -140,7 +141,7 @@ class TopicSink(KafkaBolt):
         keys = self._key.encode(batch)
         if self._deleted not in batch.schema.names or not batch[self._deleted].true_count:
             return keys, self._encoder.messages(batch)
-        live = pa.compute.invert(batch[self._deleted]).to_pylist()
+        live = pc.invert(batch[self._deleted]).to_pylist()
         places = list(compress(range(len(live)), live))
         try:
             values = iter(self._encoder.messages(batch.take(places)) if places else ())

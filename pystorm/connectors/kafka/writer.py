@@ -10,23 +10,21 @@ Invariants:
 """
 
 import asyncio
-from collections import defaultdict
-from collections.abc import Awaitable, Callable, Coroutine, Iterable, Iterator, Sequence
-from functools import lru_cache
+from collections.abc import Awaitable, Coroutine, Iterable, Iterator
 from itertools import chain, count, repeat, starmap, takewhile
 from time import monotonic, time
 from typing import Any, TypeVar
 
 from aiokafka import AIOKafkaProducer, TopicPartition, errors
-from aiokafka.partitioner import murmur2
 
 from pystorm.connectors.kafka.cluster import Cluster, Leaders, NotReady, patiently
 from pystorm.connectors.kafka.config import ClientConfig
 from pystorm.connectors.kafka.loop import Loop
+from pystorm.connectors.kafka.partitioning import Column as Column
+from pystorm.connectors.kafka.partitioning import shares
 from pystorm.topology.errors import PystormError
 
 T = TypeVar("T")
-Column = Sequence[bytes | None]
 Run = tuple[Column, Column]
 """The keys and the values of some records."""
 
@@ -45,8 +43,6 @@ _REFUSALS = (
     errors.TransactionalIdAuthorizationFailed,
     errors.InvalidTransactionTimeout,
 )
-_hash: Callable[[bytes], int] = lru_cache(maxsize=1 << 16)(murmur2)
-_LONGEST_CACHED_KEY = 256
 
 
 class TooLarge(ConnectionError):
@@ -224,22 +220,8 @@ class Writer:
 
     def _batches(self, keys: Column, values: Column) -> Iterator[tuple[int, Any]]:
         """Keys go where Kafka's Java client sends them. Keyless batches take turns."""
-        shares: dict[int | None, Any] = defaultdict(lambda: ([], []))
-        if len(self._leaders) == 1 or keys.count(None) == len(keys):
-            shares[None] = keys, values
-        else:
-            width = len(self._leaders)
-            for key, value in zip(keys, values, strict=True):
-                if key is None:
-                    index = None
-                else:
-                    hashed = _hash(key) if len(key) <= _LONGEST_CACHED_KEY else murmur2(key)
-                    index = (hashed & 0x7FFFFFFF) % width
-                own_keys, own_values = shares[index]
-                own_keys.append(key)
-                own_values.append(value)
         served = [index for (_, index), leader in self._leaders.items() if leader]
-        for index, records in shares.items():
+        for index, records in shares(keys, values, len(self._leaders)).items():
             for batch in self._filled(*records):
                 yield served[next(self._turns) % len(served)] if index is None else index, batch
 

@@ -11,7 +11,7 @@ from pystorm.sql.expr import quote_name
 from pystorm.sql.storm.buckets import BUCKET, with_buckets
 from pystorm.sql.storm.clocks import BEGINNING, WATERMARK, in_micros, lateness
 from pystorm.sql.storm.operator import INPUT
-from pystorm.sql.storm.select import Environment, Evaluator, Expr, Select
+from pystorm.sql.storm.select import Environment, Expr, Select
 from pystorm.sql.storm.select_bolt import SelectBolt
 from pystorm.sql.storm.shelves import DUE
 from pystorm.topology.arrow_values import to_columns

@@ -12,7 +12,7 @@ from typing import Any
 
 import msgspec
 
-from pystorm.formats.typed import Column, fit
+from pystorm.formats.typed import Column, fitter
 from pystorm.sql import types
 from pystorm.sql.errors import SqlError
 from pystorm.sql.types import SqlType
@@ -56,7 +56,7 @@ class PythonFunction:
         function = function().evaluate if isinstance(function, type) else function
         json = [at for at, each in enumerate(self.parameters) if each == types.ANY]
         column = Column("", self.result.arrow, label, None, self.result == types.ANY, zone=self.zone)
-        natural = column.natural
+        natural, fit = column.natural, fitter(column)
 
         def call(*values: Any) -> Any:
             if stops or (None in values and any(values[at] is None for at in required)):
@@ -76,7 +76,7 @@ class PythonFunction:
             if result is None or type(result) is natural:
                 return result
             try:
-                return fit(result, column)
+                return fit(result)
             except ValueError as error:
                 raise Failure(f"it returned {result!r:.80}, which {error}") from None
 

@@ -88,6 +88,7 @@ class Files:
         self.finite = not url.flag("follow", False)
         if not url.path:
             raise SqlError("The LOCATION has no path.")
+        self.follows_lines = not self.finite and url.scheme == "file"
         if url.scheme == "hdfs":
             self.path = f"hdfs://{url.path}"
         else:

@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 
 from pystorm.sql.database import Database
 from pystorm.sql.storm.clocks import BEGINNING, MICROS, in_micros, lateness
-from pystorm.sql.storm.shelves import DUE, END, PART_BYTES, Chunk, Layout, Shelf, Use, parts
+from pystorm.sql.storm.shelves import DUE, END, PART_BYTES, Chunk, Layout, Shelf, parts
 from pystorm.streams.folds import settle_layout
 from pystorm.topology.arrow_values import to_columns
 from pystorm.topology.components import StatefulBolt

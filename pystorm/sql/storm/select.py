@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from pystorm.sql.errors import EvaluationError
-from pystorm.sql.expr import quote_name
+from pystorm.sql.types import quote_name
 from pystorm.topology.arrow_values import to_columns
 
 if TYPE_CHECKING:
@@ -61,9 +61,9 @@ class Evaluator:
         from pystorm.sql.database import Database
 
         self.database = Database(threads=1, disabled_optimizers=_AS_WRITTEN)
-        self._outages: list[Exception] = []
+        self._stops: list[Exception] = []
         for function in environment.functions:
-            function.register(self.database.connection, self._outages)
+            function.register(self.database.connection, self._stops)
 
     def close(self) -> None:
         self.database.close()
@@ -84,15 +84,16 @@ class Evaluator:
                 table = picked
             else:
                 sql = select.sql(f"({sql})" if sql else source)
-        return self._query(sql, table) if sql else table
+        # DuckDB would rename columns that differ only in case.
+        return self._query(sql, table).rename_columns(list(selects[-1].columns)) if sql else table
 
     def _query(self, sql: str, table: Any) -> Any:
         try:
             return self.database.query(sql, **{_INPUT: table})
         finally:
             # DuckDB would make a NULL, or a row's fault, of a function's lost connection.
-            if self._outages:
-                outage, self._outages[:] = self._outages[0], []
+            if self._stops:
+                outage, self._stops[:] = self._stops[0], []
                 raise outage
 
     def _carefully(self, selects: Sequence[Select], given: Any) -> tuple[Any, list[BadRow]]:
@@ -118,7 +119,7 @@ class Evaluator:
             try:
                 table = self._chain(projection, table)
             except EvaluationError:
-                plain = set(map(quote_name, table.column_names))
+                plain = _places(table)
                 for expr in select.columns.values():
                     if expr.sql not in plain:
                         sift(expr)
@@ -140,9 +141,16 @@ class Evaluator:
         return ""
 
 
+def _places(table: Any) -> dict[str, int]:
+    """Of its columns, by the SQL that names them. The planner's own names have no quotes."""
+    names = table.column_names
+    bare = {name: at for at, name in enumerate(names) if name[0] == "c" and name[1:].isdigit()}
+    return {quote_name(name): at for at, name in enumerate(names)} | bare
+
+
 def _picked(select: Select, table: Any) -> Any:
     """If it only chooses and renames columns, which needs no query."""
-    places = {quote_name(name): at for at, name in enumerate(table.column_names)}
+    places = _places(table)
     chosen = [places.get(expr.sql) for expr in select.columns.values()]
     if select.where or None in chosen:
         return None

@@ -1,4 +1,4 @@
-"""One bolt for a run of stateless steps."""
+"""The bolts that keep no state."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -9,6 +9,8 @@ from pystorm.topology.context import Context
 
 
 class SelectBolt(ArrowBolt):
+    """A run of filters and projections."""
+
     # Rows carry their time in a column, so there is no need to cut batches by the engine's.
     keeps_timestamps = True
 
@@ -27,3 +29,15 @@ class SelectBolt(ArrowBolt):
 
     def cleanup(self) -> None:
         self._evaluator.close()
+
+
+class Relay(ArrowBolt):
+    """Stands in for a sink in a test."""
+
+    keeps_timestamps = True
+
+    def __init__(self, outputs: list[str]) -> None:
+        self.outputs = outputs
+
+    def process_arrow(self, batch: Any) -> None:
+        self.emit_arrow(batch.select(self.outputs))

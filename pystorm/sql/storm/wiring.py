@@ -2,18 +2,20 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
+import pyarrow as pa
+
+from pystorm.sql.errors import SqlError
+from pystorm.sql.storm.clocks import WATERMARK
+from pystorm.sql.storm.locations import DELETED as DELETED
+from pystorm.sql.storm.locations import Files
 from pystorm.sql.storm.select import Environment, Select
-from pystorm.sql.storm.select_bolt import SelectBolt
+from pystorm.sql.storm.select_bolt import Relay, SelectBolt
 from pystorm.sql.storm.tables import Table
 from pystorm.topology.builder import Topology, TopologyBuilder
-from pystorm.topology.components import DEFAULT_STREAM
-from pystorm.topology.event_time import EventTime
-
-DELETED = "$deleted"
-"""The last field of upserts that can be withdrawn. It is true when the row's key has no value."""
+from pystorm.topology.components import DEFAULT_STREAM, Bolt
 
 
 class Rows(NamedTuple):
@@ -33,11 +35,16 @@ class Rows(NamedTuple):
 
 
 class Wiring:
-    def __init__(self, environment: Environment, tasks: int) -> None:
+    def __init__(
+        self, environment: Environment, tasks: int, inputs: Mapping[str, Iterable[Any]] | None
+    ) -> None:
+        """With a test's `inputs`, those tables read them, and sinks only emit their rows."""
         self.environment = environment
         self.tasks = tasks
         self.builder = TopologyBuilder()
-        self._sources: dict[str, Rows] = {}
+        self.sinks: dict[Table, tuple[str, Bolt, list[Rows]]] = {}
+        self._inputs = None if inputs is None else {k: list(rows) for k, rows in inputs.items()}
+        self._sources: dict[tuple[Table, bool], Rows] = {}
         self._names = Counter[str]()
 
     def name(self, stem: str) -> str:
@@ -49,14 +56,20 @@ class Wiring:
                 return stem
             stem = f"{stem}-{self._names[stem]}"
 
-    def source(self, table: Table) -> Rows:
-        """All its columns, by their declared names. One spout serves every statement."""
-        if table.name not in self._sources:
-            id, tasks = self.name(table.name), table.parallelism
-            time = EventTime(*table.watermark, table.idle_secs) if table.watermark else None
-            self.builder.set_spout(id, table.spout(), tasks, event_time=time)
-            self._sources[table.name] = Rows(id, tasks, tuple(table.columns), schema=table.schema)
-        return self._sources[table.name]
+    def source(self, table: Table, lookup: bool = False) -> Rows:
+        """All its columns, by their declared names. One spout serves every statement, but for
+        another with no watermark for those that `lookup` rows in it."""
+        if (table, lookup) not in self._sources:
+            given = (self._inputs or {}).get(table.name)
+            if self._inputs is not None and given is None and not isinstance(table.location, Files):
+                raise SqlError(f"inputs has no rows for {table.name}, which the script reads.")
+            id = self.name(f"lookup-{table.name}" if lookup else table.name)
+            tasks = table.parallelism if given is None else 1
+            watermark, schema = None if lookup else table.watermark, table.schema
+            self.builder.set_spout(id, table.spout(watermark, given), tasks)
+            schema = schema.append(pa.field(WATERMARK, pa.int64())) if watermark else schema
+            self._sources[table, lookup] = Rows(id, tasks, tuple(schema.names), schema=schema)
+        return self._sources[table, lookup]
 
     def settle(self, rows: Rows, stem: str = "select") -> Rows:
         """Apply the pending steps, in the worker that has the rows."""
@@ -67,18 +80,19 @@ class Wiring:
         inputs.forward_grouping(rows.component, rows.stream)
         return Rows(id, rows.tasks, rows.fields)
 
-    def sink(self, table: Table, branches: Sequence[Rows]) -> None:
+    def sink(self, table: Table, rows: Rows) -> None:
         """Their fields are the table's columns, and perhaps `DELETED`."""
-        settled = [self.settle(rows, f"select-{table.name}") for rows in branches]
-        widest = max(settled, key=lambda rows: rows.tasks)
-        inputs = self.builder.set_bolt(
-            self.name(f"insert-{table.name}"),
-            table.sink(),
-            widest.tasks,
-            colocate_with=widest.component,
-        )
-        for rows in settled:
-            inputs.forward_grouping(rows.component, rows.stream)
+        if table not in self.sinks:
+            self.sinks[table] = self.name(f"insert-{table.name}"), table.sink(), []
+        self.sinks[table][2].append(self.settle(rows, f"select-{table.name}"))
 
     def topology(self, config: Mapping[str, Any]) -> Topology:
+        """It can be asked for once."""
+        for table, (id, bolt, branches) in self.sinks.items():
+            if self._inputs is not None:
+                id, bolt = self.name(table.name), Relay(list(table.columns))
+            widest = max(branches, key=lambda rows: rows.tasks)
+            inputs = self.builder.set_bolt(id, bolt, widest.tasks, colocate_with=widest.component)
+            for rows in branches:
+                inputs.forward_grouping(rows.component, rows.stream)
         return self.builder.create_topology(config)
