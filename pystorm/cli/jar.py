@@ -1,5 +1,6 @@
 """`pystorm jar`."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -10,21 +11,41 @@ from pystorm.cli.options import Config, WithFileArguments, drain_time, with_conf
 from pystorm.cluster.bundle import find_project
 from pystorm.cluster.describe import name_start
 from pystorm.storage.store import local_path
+from pystorm.topology.builder import Topology
 from pystorm.topology.errors import TopologyFailed
+
+
+def with_shipping(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the options that `ship` takes by their names."""
+    command = drain_time(command)
+    command = click.option(
+        "--replace",
+        is_flag=True,
+        help="Upgrade the topology of that name, which hands over its state.",
+    )(command)
+    return click.option(
+        "--requirements", metavar="FILE", help="Default: the project's requirements.txt."
+    )(command)
 
 
 @click.command(cls=WithFileArguments)
 @click.argument("file", type=click.Path(path_type=Path))
 @click.argument("name")
-@click.option("--requirements", metavar="FILE", help="Default: the project's requirements.txt.")
-@click.option(
-    "--replace", is_flag=True, help="Upgrade the topology of that name, which hands over its state."
-)
-@drain_time
+@with_shipping
 @with_start
 @with_config
-def jar(
-    file: Path,
+def jar(file: Path, **options: Any) -> None:
+    """Ship a topology and its project to the cluster, and return once it runs.
+
+    It resumes from the last checkpoint under NAME. Arguments after -- reach FILE as sys.argv[1:].
+    """
+    topology = load_topology(file, click.get_current_context().meta["file_arguments"])
+    ship(topology, find_project(file.parent), **options)
+
+
+def ship(
+    topology: Topology,
+    project: Path,
     name: str,
     requirements: str | None,
     replace: bool,
@@ -32,17 +53,12 @@ def jar(
     start: dict[str, Any],
     config: Config,
 ) -> None:
-    """Ship a topology and its project to the cluster, and return once it runs.
-
-    It resumes from the last checkpoint under NAME. Arguments after -- reach FILE as sys.argv[1:].
-    """
-    topology = load_topology(file, click.get_current_context().meta["file_arguments"])
     with config.client() as client:
         client.submit(
             name,
             topology,
             config.overrides,
-            project=find_project(file.parent),
+            project=project,
             requirements=requirements,
             replace=replace,
             wait_secs=wait_secs,

@@ -19,6 +19,7 @@ from pystorm.cli.signals import catch_signals
 from pystorm.cli.ui import serve_local_ui
 from pystorm.local.cluster import LocalCluster
 from pystorm.state.dead_letters import DeadLetters
+from pystorm.topology.builder import Topology
 from pystorm.topology.errors import NotAlive, PystormError
 from pystorm.topology.settings import read_settings
 
@@ -28,16 +29,41 @@ _LOOK_SECS = 0.1
 _INTERRUPTED = 130
 
 
+def with_run_options(command: Callable[..., Any]) -> Callable[..., Any]:
+    """Adds the options that `run_locally` takes by their names."""
+    secs = click.FloatRange(min=0)
+    for option in (
+        click.option("--local-ttl", type=secs, metavar="SECS", help="Drain after this."),
+        click.option(
+            "--debug", is_flag=True, help="One process and no timeouts, so breakpoint() works."
+        ),
+        click.option("--ui", is_flag=True, help="Serve the web UI, and print a link to it."),
+        click.option(
+            "--workers", type=click.IntRange(min=1), help="Processes. Default: one per core."
+        ),
+    ):
+        command = option(command)
+    return command
+
+
 @click.command(cls=WithFileArguments)
 @click.argument("file", type=click.Path(path_type=Path))
 @click.argument("name", required=False)
-@click.option("--workers", type=click.IntRange(min=1), help="Processes. Default: one per core.")
-@click.option("--ui", is_flag=True, help="Serve the web UI, and print a link to it.")
-@click.option("--debug", is_flag=True, help="One process and no timeouts, so breakpoint() works.")
-@click.option("--local-ttl", type=click.FloatRange(min=0), metavar="SECS", help="Drain after this.")
+@with_run_options
 @with_start
 @with_config
-def local(
+def local(file: Path, **options: Any) -> None:
+    """Run a topology on this machine until it ends or is stopped.
+
+    Arguments after -- reach FILE as sys.argv[1:]. A run resumes from the last checkpoint of the
+    same NAME, and shares its dead letters.
+    """
+    topology = load_topology(file, click.get_current_context().meta["file_arguments"])
+    run_locally(topology, file, **options)
+
+
+def run_locally(
+    topology: Topology,
     file: Path,
     name: str | None,
     workers: int | None,
@@ -47,14 +73,8 @@ def local(
     start: dict[str, Any],
     config: Config,
 ) -> None:
-    """Run a topology on this machine until it ends or is stopped.
-
-    Arguments after -- reach FILE as sys.argv[1:]. A run resumes from the last checkpoint of the
-    same NAME, and shares its dead letters.
-    """
     if name is None and (start["from_savepoint"] is not None or start["drop_state"]):
         raise PystormError("A run with no NAME starts empty. Give the name whose state is meant.")
-    topology = load_topology(file, click.get_current_context().meta["file_arguments"])
     overrides = config.overrides | ({"topology.workers": workers} if workers else {})
     if debug:
         overrides |= {"topology.workers": 1, "topology.enable.message.timeouts": False}

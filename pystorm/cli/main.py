@@ -20,6 +20,7 @@ _MODULES = {
     "local": ["local"],
     "new": ["new"],
     "secret": ["secret"],
+    "sql": ["sql"],
     "ui": ["token"],
     "upgrades": ["rollback", "savepoint"],
     "settings": ["localconfvalue", "remoteconfvalue", "version"],

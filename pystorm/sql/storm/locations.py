@@ -13,11 +13,12 @@ from pystorm.formats.typed_formats import Format
 from pystorm.sql.errors import SqlError, warn
 from pystorm.storage.store import local_path
 from pystorm.topology.components import Bolt, Spout
-from pystorm.topology.errors import did_you_mean
+from pystorm.topology.errors import PystormError, did_you_mean
 
 DELETED = "$deleted"
 """The last field of upserts that can be withdrawn. It is true when the row's key has no value."""
 
+_ASKING_SECS = 2
 _NEW_FORM = "'kafka://topic?bootstrap-servers=host:9092'"
 _URL = re.compile(r"([a-z][a-z0-9+.-]*)://(.*?)(?:\?([\w.-]+=[^/]*))?", re.IGNORECASE | re.DOTALL)
 _KEY_TYPES = {
@@ -150,6 +151,25 @@ class Topic:
         if self._start not in ("earliest", "latest"):
             raise SqlError("auto.offset.reset must be earliest or latest.")
         self._serializer = _serializer(self._producer.get("key.serializer"))
+
+    def is_missing(self) -> bool:
+        """False if there is no telling from here: workers may have another network, or secrets."""
+        import asyncio
+
+        from pystorm.connectors.kafka.cluster import Cluster
+        from pystorm.connectors.kafka.config import ClientConfig
+
+        async def ask() -> bool:
+            cluster = Cluster(ClientConfig(self.servers, self.clients["producer"]))
+            try:
+                return not await asyncio.wait_for(cluster.leaders([self.topic]), _ASKING_SECS)
+            finally:
+                await cluster.close()
+
+        try:
+            return asyncio.run(ask())
+        except (OSError, PystormError):
+            return False
 
     def spout_class(self) -> type[Spout]:
         from pystorm.connectors.kafka.tables import TopicSpout

@@ -21,7 +21,7 @@ from pystorm.sql.script import Statement, statements
 from pystorm.sql.storm.compiler import wire_query
 from pystorm.sql.storm.ddl import Declaration
 from pystorm.sql.storm.functions import load_function
-from pystorm.sql.storm.locations import DELETED, Files, servers_in
+from pystorm.sql.storm.locations import DELETED, Files, Topic, servers_in
 from pystorm.sql.storm.select import Environment, Expr, Select
 from pystorm.sql.storm.tables import Table
 from pystorm.sql.storm.wiring import Wiring
@@ -78,12 +78,13 @@ class Script:
         for name in (inputs or {}).keys() - self._named.keys():
             raise SqlError(f"inputs names {name!r}, which is no table.{self._near(name)}")
 
-    @property
-    def sinks(self) -> list[Table]:
-        return list(self._wiring.sinks)
+    def missing_topics(self) -> list[str]:
+        """Of those that it writes to, as far as their brokers tell. This alone contacts them."""
+        places = (table.location for table in self._wiring.sinks)
+        return [each.topic for each in places if isinstance(each, Topic) and each.is_missing()]
 
     def topology(self) -> Topology:
-        if not self.sinks:
+        if not self._wiring.sinks:
             raise SqlError("The script has no INSERT, so there is nothing to run.")
         return self._wiring.topology({"topology.guarantee": EXACTLY_ONCE})
 

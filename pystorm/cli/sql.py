@@ -1,0 +1,69 @@
+"""`pystorm sql`."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import click
+
+from pystorm.cli.jar import ship, with_shipping
+from pystorm.cli.local import run_locally, with_run_options
+from pystorm.cli.options import Config, with_config, with_start
+from pystorm.cluster.bundle import find_project
+
+_ONLY_LOCAL = "ui", "debug", "local_ttl"
+_ONLY_CLUSTER = "requirements", "replace", "wait_secs"
+
+
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.argument("name", required=False)
+@click.option("--explain", is_flag=True, help="Print each statement's plan, and run nothing.")
+@click.option("--local", is_flag=True, help="Run on this machine, as `pystorm local` does.")
+@click.option("--artifacts", "--jars", "--jar", "java", multiple=True, metavar="X", help="Ignored.")
+@with_run_options
+@with_shipping
+@with_start
+@with_config
+def sql(
+    file: Path,
+    name: str | None,
+    explain: bool,
+    local: bool,
+    java: tuple[str, ...],
+    workers: int | None,
+    start: dict[str, Any],
+    config: Config,
+    **options: Any,
+) -> None:
+    """Run a Storm SQL script's INSERTs as one topology: on the cluster, unless with --local.
+
+    It resumes from the last checkpoint under NAME.
+    """
+    from pystorm.sql.storm.script import Script
+
+    if not (name or explain or local):
+        raise click.UsageError("Give the topology a NAME, or add --local or --explain.")
+    for parameter in click.get_current_context().command.params:
+        misplaced = parameter.name in (_ONLY_CLUSTER if local else _ONLY_LOCAL)
+        if misplaced and options[str(parameter.name)]:
+            raise click.UsageError(f"{parameter.opts[-1]} goes {'without' if local else 'with'} --local.")
+    if java:
+        click.echo("Notice: --artifacts and --jars are ignored, as no Java is needed.", err=True)
+    if workers:
+        config["topology.workers"] = config.overrides["topology.workers"] = workers
+    script = Script(file, config)
+    if explain:
+        click.echo("\n\n".join(f"query> {text}\n{plan}" for text, plan in script.explanation))
+        return
+    topology = script.topology()
+    for topic in script.missing_topics():
+        click.echo(f"Notice: Kafka has no topic {topic!r} yet, so it is created.", err=True)
+    own = {key: options[key] for key in (_ONLY_LOCAL if local else _ONLY_CLUSTER)}
+    if local:
+        run_locally(topology, file, name, workers, start=start, config=config, **own)
+        return
+    with TemporaryDirectory(prefix="pystorm-") as empty:
+        # With no Python to ship, the files beside a script are most likely its data.
+        project = find_project(file.parent) if script.environment.functions else Path(empty)
+        ship(topology, project, str(name), start=start, config=config, **own)
