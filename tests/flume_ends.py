@@ -61,7 +61,3 @@ def rest_of(client):
         while more := client.recv(1 << 16):
             said += more
     return said
-
-
-def dead_letters(kept):
-    return wait_for(lambda: kept.runner.cluster.dead_letters("a"))

@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 from flume_agents import AgentProcess
-from flume_ends import agent_keys, collecting, dead_letters
+from flume_ends import agent_keys, collecting
 from pystorm import PystormError
 from pystorm.connectors.files import tail as tail_module
 from pystorm.flume.sources import spooldir, taildir
@@ -256,7 +256,7 @@ def test_a_changed_file_or_a_reused_name_halts_spooling(tmp_path, folder, caplog
 
 
 @pytest.mark.parametrize("kind", ["TAILDIR", "spooldir", "exec"])
-def test_a_line_over_the_limit_is_a_dead_letter_and_its_neighbours_arrive(tmp_path, folder, kind):
+def test_a_line_over_the_limit_alone_is_a_dead_letter(tmp_path, folder, caplog, kind):
     spool(folder, "a", b"before\n" + b"x" * (18 << 20) + b"\nafter\n")
     source = {
         "TAILDIR": tailing(folder / "a"),
@@ -265,7 +265,7 @@ def test_a_line_over_the_limit_is_a_dead_letter_and_its_neighbours_arrive(tmp_pa
     }[kind]
     with collecting(tmp_path, source) as kept:
         assert kept.awaited(2) == [b"before", b"after"]
-        assert len(dead_letters(kept)) == 1
+        wait_for(lambda: "has 1 dead letter" in caplog.text)
 
 
 def test_a_command_is_split_at_whitespace_and_its_lines_are_as_a_files(tmp_path):

@@ -69,6 +69,7 @@ def test_headers_choose_the_topic_and_what_cannot_be_written_is_a_dead_letter(ka
         ({"to": usual}, b"d" * 3000),
     ]
     with closing(KafkaSink(kafka.servers, "%{to}", acks=acks)) as sink:
+        sink.open()
         letters = sink.transact(Events.of(events))
 
     assert sorted(body for (_, body), _ in letters) == [b"c", b"d" * 3000]

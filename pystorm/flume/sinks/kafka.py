@@ -1,6 +1,5 @@
 """A sink that writes its events' bodies to Kafka."""
 
-import re
 from collections import defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
@@ -9,18 +8,18 @@ from typing import Any, Literal
 from pystorm.connectors.kafka.topics import check_name
 from pystorm.connectors.kafka.writer import TooLarge, Writer
 from pystorm.flume import keys
-from pystorm.flume.events import Events, Headers
+from pystorm.flume.events import Events
 from pystorm.flume.kafka_client import client, security_keys, topic_name
-from pystorm.flume.keys import Key, Keys
+from pystorm.flume.keys import BadArgument, Key, Keys
 from pystorm.flume.sink import Sink
+from pystorm.flume.sinks.escapes import Places, check_escapes
 from pystorm.topology.errors import InvalidTopology
 
 MAX_OPEN_TOPICS = 64
-_HEADER = re.compile(r"%\{([^}]*)\}")
 
 
 class KafkaSink(Sink):
-    """`topic` may have `%{header}`. The header `topic` overrides it, and `key` is the record's.
+    """`topic` may have the escapes of a path. The header `topic` overrides it, and `key` is the record's.
 
     `client_config` is as for `KafkaBolt`.
     """
@@ -57,45 +56,57 @@ class KafkaSink(Sink):
             compression_type=None if compression_type == "none" else compression_type,
             security_protocol=security_protocol,
         )
-        topic_name("topic", _HEADER.sub("x", topic))
+        if "%" not in topic:
+            topic_name("topic", topic)
+        try:
+            check_escapes(topic)
+        except ValueError as error:
+            raise BadArgument("topic", str(error)) from None
         self.batch_size = batch_size
         self._topic = topic
-        self._varies = bool(_HEADER.search(topic))
         self._acks = -1 if acks == "all" else int(acks)
         self._topic_key = topic_header if allow_topic_override else None
         self._writers: dict[str, Writer] = {}
 
+    def open(self) -> None:
+        self._places = Places(self._topic)
+
     def deliver(self, events: Events) -> None:
-        if not isinstance(events.headers, list):
-            self._write(self._topic_of(events.headers), events)
-            return
-        topics = list(map(self._topic_of, events.headers))
-        if len(set(topics)) == 1:
-            self._write(topics[0], events)
-            return
-        shares = defaultdict(list)
-        for topic, event in zip(topics, events, strict=True):
-            shares[topic].append(event)
-        for topic, share in shares.items():
-            self._write(topic, Events.of(share))
+        for named, share in self._by_header(events).items():
+            if named is not None:
+                self._write(named, share)
+                continue
+            for place, part in self._places.sort(share, int(self.now() * 1000)).items():
+                if isinstance(place, str):
+                    self._write(place, part)
+                else:
+                    self._reject_all(part, place.value)
 
     def close(self) -> None:
         while self._writers:
             self._writers.popitem()[1].close()
 
-    def _topic_of(self, headers: Headers) -> str:
-        if self._topic_key and self._topic_key in headers:
-            return headers[self._topic_key]
-        if self._varies:
-            return _HEADER.sub(lambda found: headers.get(found[1], ""), self._topic)
-        return self._topic
+    def _by_header(self, events: Events) -> Mapping[str | None, Events]:
+        if not (name := self._topic_key):
+            return {None: events}
+        each = events.headers if isinstance(events.headers, list) else [events.headers]
+        topics = [headers.get(name) for headers in each]
+        if len(set(topics)) == 1:
+            return {topics[0]: events}
+        shares = defaultdict(list)
+        for topic, event in zip(topics, events, strict=True):
+            shares[topic].append(event)
+        return {topic: Events.of(share) for topic, share in shares.items()}
+
+    def _reject_all(self, events: Events, reason: str) -> None:
+        for event in events:
+            self.reject(*event, reason)
 
     def _write(self, topic: str, events: Events) -> None:
         try:
             writer = self._writer(check_name(topic))
         except InvalidTopology as error:
-            for event in events:
-                self.reject(*event, str(error))
+            self._reject_all(events, str(error))
             return
         while events:
             writer.open()

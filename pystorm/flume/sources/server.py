@@ -231,7 +231,7 @@ def _bound(host: str, port: int, kind: int) -> socket.socket:
         if kind == socket.SOCK_STREAM:
             sock.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, True)
             sock.bind(address)
-            sock.listen(MAX_CONNECTIONS)
+            sock.listen(socket.SOMAXCONN)
         else:
             with suppress(OSError):  # Linux gives as much as it may, and macOS refuses.
                 sock.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4 << 20)
