@@ -3,14 +3,17 @@
 import signal
 from contextlib import contextmanager
 from dataclasses import replace
-from functools import partial
+from math import inf
 from textwrap import dedent
 
 from daemons import Daemon
 from pystorm.cli.flume_run import AgentCluster, Runner
 from pystorm.flume.config import read_config
+from pystorm.flume.events import Events
 from pystorm.flume.plan import Part
-from support import PYSTORM, wait_for
+from pystorm.flume.sink import Sink
+from pystorm.flume.source import Source
+from support import PYSTORM, Shared, wait_for
 
 
 def agent_text(name, text):
@@ -56,10 +59,12 @@ def running(file, text, drain=True, **stand_ins):
     Gives the `Runner`, and stops it cleanly.
     """
 
+    factories = {name: lambda given=each: given for name, each in stand_ins.items()}
+
     def read():
         plan = read_config(file, "a")
-        for name, component in stand_ins.items():
-            part = Part(name, "test", _Factory(component), {})
+        for name in stand_ins:
+            part = Part(name, "test", factories[name], {})
             if name in plan.sources:
                 plan.sources[name] = replace(plan.sources[name], source=part)
             elif name in plan.sinks:
@@ -77,14 +82,6 @@ def running(file, text, drain=True, **stand_ins):
             runner.stop()
 
 
-class _Factory(partial):
-    def __new__(cls, component):
-        return super().__new__(cls, lambda given: given, component)
-
-    def __eq__(self, other):
-        return self.args == other.args
-
-
 class _Impatience:
     """Signals, of which none stops the start, and there is always one more."""
 
@@ -96,3 +93,59 @@ class _Impatience:
     def __len__(self):
         self.asked += 1
         return self.asked
+
+
+class Script(Source):
+    """Reads the lines that a test adds to `lines`, from where the last run had settled."""
+
+    idle_secs = 0.005
+
+    def __init__(self, lines=(), size=1000):
+        self.lines, self.positions, self.running = Shared(lines), Shared([0]), Shared()
+        self.size = size
+
+    def open(self):
+        self.at = self.positions[-1]
+        self.running.append(self)
+
+    def read(self):
+        if lines := self.lines[self.at : self.at + self.size]:
+            self.at += len(lines)
+            return Events(lines), self.at
+        return None
+
+    def settled(self, position):
+        self.positions.append(position)
+
+    def send(self, *bodies, **headers):
+        """As a listener would."""
+        self.running[-1].put(Events(list(bodies), headers))
+
+
+class Keeper(Sink):
+    """Keeps what it gets, and fails a batch that would take it past `limit` events."""
+
+    def __init__(self, batch_size=100, limit=inf):
+        self.batch_size = batch_size
+        self.events, self.failed, self.limits = Shared(), Shared(), Shared([limit])
+
+    @property
+    def bodies(self):
+        return [body for _, body in self.events[:]]
+
+    def allow(self, limit=inf):
+        self.limits.append(limit)
+
+    def deliver(self, events):
+        if len(self.events) + len(events) > self.limits[-1]:
+            self.failed.append(events.bodies)
+            raise ConnectionError("no more")
+        for headers, body in events:
+            if body == b"unusable":
+                self.reject(headers, body, "It cannot be used.")
+            else:
+                self.events.append((headers, body))
+
+
+def numbered(*span):
+    return [b"e%d" % number for number in range(*span)]

@@ -143,7 +143,14 @@ class Runner:
         for warning in plan.warnings:
             logger.warning("%s", warning)
         assert self.agent
-        self._stop(self.agent.channels_left_by(plan), _BATCH_SECS_AT_RELOAD)
+        left = [self.agent.channels[name] for name in self.agent.channels_left_by(plan)]
+        self._stop([channel.name for channel in left], _BATCH_SECS_AT_RELOAD)
+        for channel in left:
+            if channel.size:
+                logger.warning(
+                    "Channel %r has been removed or moved. Its events wait until it is back.",
+                    channel.name,
+                )
         try:
             self.start(plan)
         except Exception as error:

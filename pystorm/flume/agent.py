@@ -71,8 +71,8 @@ class Agent:
             channel.open(self.plan.name, name)
             self._resources.callback(channel.close)
             feeding = [self.plan.sources[each].source for each in self._feeding(name)]
-            marks = str(self._file.resolve()), repr([(s.type, s.arguments) for s in feeding])
-            saved = self._saved[name] = Saved(folder, channel, marks)
+            origins = str(self._file.resolve()), repr([(s.type, s.arguments) for s in feeding])
+            saved = self._saved[name] = Saved(folder, channel, _names(self.plan, name), origins)
             self._resources.callback(saved.close)
             saved.restore()
             for piece in unsaved.pop(name, ()):
@@ -97,7 +97,7 @@ class Agent:
         for name, each in self.plan.sources.items():
             source = each.source.build()
             source.outlet = self._outlets[name]
-            source.outputs = [Stream(source.outputs, channel) for channel in each.channels]
+            source.outputs = [Stream(Source.outputs, channel) for channel in each.channels]
             builder.set_spout(name, source)
         ids = {name: unique(name, "channel") for name in self.channels}
         for name, channel in self.channels.items():
@@ -122,11 +122,15 @@ class Agent:
     def channels_left_by(self, plan: AgentPlan) -> list[str]:
         """Those whose events an agent with this other plan would not find."""
 
-        def place(part: Part | None) -> object:
-            return part and (part.type, part.arguments.get("data_dirs"))
+        def is_found(old: Part) -> bool:
+            if old.type == "memory":
+                names = set(_names(self.plan, old.name))
+                return any(names.intersection(_names(plan, name)) for name in plan.channels)
+            new = plan.channels.get(old.name)
+            folders = old.type, old.arguments.get("data_dirs")
+            return new is not None and (new.type, new.arguments.get("data_dirs")) == folders
 
-        mine = self.plan.channels
-        return [name for name in mine if place(mine[name]) != place(plan.channels.get(name))]
+        return [name for name, part in self.plan.channels.items() if not is_found(part)]
 
     def stop_sources(self) -> None:
         for outlet in self._outlets.values():
@@ -188,6 +192,11 @@ class Agent:
                 if final:
                     release(pieces)
         return unsaved
+
+
+def _names(plan: AgentPlan, channel: str) -> list[str]:
+    """An agent's only channel stays the same one when it is renamed."""
+    return [channel, "~only"] if len(plan.channels) == 1 else [channel]
 
 
 def _wait(condition: Callable[[], bool], secs: float) -> bool:

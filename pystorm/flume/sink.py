@@ -1,6 +1,7 @@
 """The base of Flume's sinks: bolts that take the fields `headers` and `body`."""
 
 from collections.abc import Mapping
+from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from pystorm.flume.events import Events, Headers
@@ -65,18 +66,15 @@ class Sink(Bolt):
             self.inlet.attach(self)
 
     def process_columns(self, columns: Any) -> None:
-        bodies: list[bytes] = []
-        headers: list[Headers] = []
+        events = []
         given = getattr(columns, "headers", None) or [{}] * len(columns.body)
-        for own, body in zip(given, columns.body, strict=True):
+        for headers, body in zip(given, columns.body, strict=True):
             # Whatever `deliver` raises is retried for ever, so it must get only what is an event.
-            if _is_event(own := own or {}, body):
-                headers.append(own)
-                bodies.append(body.encode(errors="surrogateescape") if type(body) is str else body)
-            else:
-                reason = "An event is a dict of strings, and a body of bytes or text."
-                self.dead_letter([own, body], reason)
-        for values, reason in self.transact(Events(bodies, headers)) if bodies else ():
+            try:
+                events.append(_event(headers or {}, body))
+            except ValueError as error:
+                self.dead_letter([headers, body], str(error))
+        for values, reason in self.transact(Events.of(events)) if events else ():
             self.dead_letter(values, reason)
 
     def attend(self, input_ended: bool) -> float | None:
@@ -87,9 +85,9 @@ class Sink(Bolt):
         (self.inlet or self).close()
 
 
-def _is_event(headers: Any, body: Any) -> bool:
-    return (
-        type(body) in (bytes, str)
-        and isinstance(headers, dict)
-        and all(type(key) is type(value) is str for key, value in headers.items())
-    )
+def _event(headers: Any, body: Any) -> tuple[Headers, bytes]:
+    if type(body) not in (bytes, str):
+        raise ValueError(f"An event's body is bytes or text, not {type(body).__name__}.")
+    if type(headers) is not dict or any(type(each) is not str for each in chain(*headers.items())):
+        raise ValueError("An event's headers are a dict of strings.")
+    return headers, body if type(body) is bytes else body.encode(errors="surrogateescape")

@@ -7,13 +7,14 @@ from functools import partial
 from inspect import iscoroutine
 from typing import Any, Self
 
+from msgspec import Raw
 from msgspec.structs import replace
 
 from pystorm.cluster.messages import TaskStats
 from pystorm.engine.capture import OutStream
 from pystorm.engine.frames import Cause, Kind
 from pystorm.engine.streak import Streak
-from pystorm.engine.values import unpack
+from pystorm.engine.values import pack, unpack
 from pystorm.state.dead_letters import DeadLetter, FileName, Owner, encode_letters
 from pystorm.topology.components import (
     DEFAULT_STREAM,
@@ -164,20 +165,22 @@ class Task(Emitter):
         self.host.desk.answer(self, return_info, text, failed)
 
     def keep_record(self, values: Any, reason: str, then: Callable[[], Any] | None = None) -> None:
-        self.effect(self.letters.add, self.owner, self._record_letter(values, reason), then)
-        self.bell.ring()
-
-    def store_dead_letters(self, records: Iterable[tuple[Any, str]]) -> None:
-        if letters := [self._record_letter(*record) for record in records]:
-            self.host.dead_letters.write(self.owner, letters)
-            with self.lock:
-                self.stats.dead_letters += len(letters)
-
-    def _record_letter(self, values: Any, reason: str) -> DeadLetter:
         """A dead letter for something that never was a tuple."""
         values = values if isinstance(values, list | tuple) else [values]
         fields = tuple(map(str, range(len(values))))
         row = self.capture.freeze(OutStream("dead letters", StreamPlan(fields)), values)
+        self.effect(self.letters.add, self.owner, self._record_letter(row, reason), then)
+        self.bell.ring()
+
+    def store_dead_letters(self, records: Iterable[tuple[Any, str]]) -> None:
+        """These never travel, so the limit of a tuple's size does not hold."""
+        rows = (([Raw(pack(value)) for value in values], reason) for values, reason in records)
+        if letters := [self._record_letter(*row) for row in rows]:
+            self.host.dead_letters.write(self.owner, letters)
+            with self.lock:
+                self.stats.dead_letters += len(letters)
+
+    def _record_letter(self, row: list[Any], reason: str) -> DeadLetter:
         return make_letter(row, self.me.id, None, Cause(self.me.id, shorten(str(reason))), 1)
 
     def wake(self) -> None:

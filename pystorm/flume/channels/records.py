@@ -4,6 +4,7 @@ A record is a mark, the format's version, the place of its first event, the leng
 digest of its payload, a digest of all that, and the payload: msgpack `[bodies, headers]`.
 """
 
+import json
 import os
 import struct
 from typing import NamedTuple
@@ -29,11 +30,16 @@ class Record(NamedTuple):
 
 
 def encode(events: Events) -> bytes:
-    return msgspec.msgpack.encode([events.bodies, events.headers])
+    try:
+        return msgspec.msgpack.encode([events.bodies, events.headers])
+    except UnicodeEncodeError:
+        # A header may hold a file's name that is not UTF-8. JSON can escape that.
+        return msgspec.msgpack.encode([events.bodies, json.dumps(events.headers)])
 
 
 def decode(payload: bytes) -> Events:
-    return Events(*msgspec.msgpack.decode(payload))
+    bodies, headers = msgspec.msgpack.decode(payload)
+    return Events(bodies, json.loads(headers) if isinstance(headers, str) else headers)
 
 
 def head(first: int, payload: bytes) -> bytes:

@@ -21,21 +21,24 @@ from pystorm.topology.errors import PystormError
 class Saved:
     """A file stays, locked, until its events are all delivered or in a newer file.
 
-    Unrelated agents often have the same names. So a file is a channel's own only if it also has
-    one of its `marks`, which are texts that tell where its events come from.
+    Unrelated agents often have the same names. So a file is a channel's own only if it has one of
+    its `names` and also one of its `origins`, which tell where its events come from.
     """
 
-    def __init__(self, folder: Path, channel: Channel, marks: Sequence[str]) -> None:
+    def __init__(
+        self, folder: Path, channel: Channel, names: Sequence[str], origins: Sequence[str]
+    ) -> None:
         self._folder, self._channel = folder, channel
-        self._name = quote(channel.name, safe="")
-        self._marks = [xxh3_64_hexdigest(os.fsencode(mark)) for mark in marks]
+        self._names = [quote(name, safe="") for name in names]
+        self._origins = [xxh3_64_hexdigest(os.fsencode(origin)) for origin in origins]
         self._held: list[BinaryIO] = []
 
     def restore(self) -> int:
         """Put them back in the channel. Returns how many."""
         batches = []
-        for path in sorted(self._folder.glob(f"{self._name}+*.events")):
-            if set(self._marks) & set(path.stem.split("+")) and (file := _locked(path)):
+        for path in sorted(self._folder.glob("*.events")):
+            marks = set(path.stem.split("+"))
+            if marks & set(self._names) and marks & set(self._origins) and (file := _locked(path)):
                 self._held.append(file)
                 at, size = 0, path.stat().st_size
                 while record := records.read(file.fileno(), at, size):
@@ -53,7 +56,7 @@ class Saved:
         earlier = self._held[:]
         if pieces:
             payloads = (records.encode(piece.events) for piece in pieces)
-            name = "+".join([self._name, f"{time.time_ns():020}", *self._marks]) + ".events"
+            name = "+".join([f"{time.time_ns():020}", *self._names, *self._origins]) + ".events"
             data = b"".join(records.head(0, payload) + payload for payload in payloads)
             Folder(self._folder).write(name, data)
             self._held += filter(None, [_locked(self._folder / name)])
