@@ -5,6 +5,7 @@ from maven import jars
 from support import wait_for
 
 _PARTS = ["minicluster", "api", "runtime"]
+_QUICK_JVM = "-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"
 _PROGRAM = """
 import java.io.File;
 import org.apache.hadoop.conf.Configuration;
@@ -34,7 +35,7 @@ public class Hdfs {
 class Hdfs(Daemon):
     """Killed and started again, it has the same ports and data."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, jvm=_QUICK_JVM):
         lib = jars(*(f"org.apache.hadoop:hadoop-client-{part}:3.4.2" for part in _PARTS))
         (folder / "Hdfs.java").write_text(_PROGRAM)
         self.port = free_port()
@@ -47,7 +48,7 @@ class Hdfs(Daemon):
             "dfs.heartbeat.interval": 1,
             "hadoop.tmp.dir": folder / "tmp",
         }
-        java = ["java", "-Xmx384m", "-XX:+UseSerialGC", "-XX:TieredStopAtLevel=1"]
+        java = ["java", *jvm]
         arguments = [self.port, free_port(), *(f"{key}={value}" for key, value in settings.items())]
         super().__init__([*java, "-cp", lib / "*", "Hdfs.java", *arguments], folder / "log")
 

@@ -8,6 +8,7 @@ from pystorm.flume.events import Events
 from pystorm.flume.outlet import Outlet, Receipt, TupleOutlet
 from pystorm.topology.components import Spout
 from pystorm.topology.context import Context
+from pystorm.topology.errors import InvalidTopology
 
 _MOST_UNSETTLED = 100_000
 
@@ -54,6 +55,13 @@ class Source(Spout):
     def put_limit(self) -> int:
         """A larger `put` may be refused."""
         return self._outlet.put_limit
+
+    def check_for_topology(self, context: Context) -> None:
+        if context.task_count > 1 and not self.partitioned:
+            raise InvalidTopology(
+                f"Spout {context['componentid']!r} runs as one task, as several would each read "
+                "the same input. Leave out its parallelism."
+            )
 
     def initialize(self, conf: Mapping[str, Any], context: Context) -> None:
         self._outlet = self.outlet or TupleOutlet()
