@@ -86,7 +86,9 @@ class ArrowCsvDecoder(_ArrowFirst, CsvDecoder):
         table = csv.read_csv(
             pa.BufferReader(data),
             csv.ReadOptions(use_threads=False, block_size=len(data) + 1, column_names=names),
-            csv.ParseOptions(separator, quoted and '"', newlines_in_values=quoted),
+            csv.ParseOptions(
+                delimiter=separator, quote_char=quoted and '"', newlines_in_values=quoted
+            ),
             csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
         cells = [_in_one(column) for column in table.columns]
