@@ -86,7 +86,7 @@ class _Reading:
                 self._error(
                     setting.line, f"{setting.key} is not supported. Remove it to go without."
                 )
-        elif among(self._keys.tuning):
+        elif among(self._keys.tuning) and not nearest(key, self._spellings, 0.94):
             self._report.warn(setting.line, f"{setting.key} tunes Flume, and has no effect here.")
         elif family:
             self._read(self._spellings[family], key[len(family) - 1 :], setting)
@@ -167,8 +167,8 @@ class _Reading:
                 if nearest(written.lower(), [name[:-2].lower()], 0.85):
                     return name[:-1] + rest
         leaves = {name.rpartition(".")[2]: spelt for name, spelt in known.items()}
-        if key.lower() in known:
-            return known[key.lower()]
+        if near := nearest(key.lower(), known, 0.94):
+            return known[near]
         # Nor must a shared prefix, such as `hdfs.`.
         prefix, _, leaf = key.lower().rpartition(".")
         near = nearest(leaf, leaves, 0.8 if len(leaf) > 5 else 0.75)
