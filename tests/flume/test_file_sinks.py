@@ -20,6 +20,7 @@ from hdfs_native import Client
 
 from daemons import free_port
 from flume_agents import AgentProcess
+from hdfs_server import Hdfs
 from pystorm.flume.events import Events
 from pystorm.flume.sinks.escapes import Places, zone_named
 from pystorm.flume.sinks.hdfs import HdfsSink
@@ -32,6 +33,15 @@ from support import PYSTORM, Rows, chain, wait_for
 NOW = 1340459193234
 STAMPED = {"timestamp": str(NOW), "host": "web1"}
 PLAIN = {"file_type": "DataStream", "roll_secs": 0, "roll_size": 0, "roll_count": 0}
+
+
+@pytest.fixture(scope="module")
+def hdfs(tmp_path_factory):
+    server = Hdfs(tmp_path_factory.mktemp("hdfs"))
+    try:
+        yield server.start()
+    finally:
+        server.stop()
 
 
 @pytest.fixture(params=["folder", "hdfs"])
@@ -207,7 +217,9 @@ def test_no_header_leads_out_of_the_folder_or_blocks_the_sink(url):
 
     colon = "c_d#?" if url.startswith("hdfs:") else "c:d#?"
     folders = ["", "/__", "/__/__/x", "/a___", f"/{colon}", "/_snapshot", "/fine"]
-    assert set(files(url.removesuffix("/out"))) == {f"out{each}/f.{NOW + 1}" for each in folders}
+    found = files(url.removesuffix("/out"))
+    assert {name.split("/f.")[0] for name in found} == {f"out{each}" for each in folders}
+    assert b"".join(found.values()) == b"x\n" * 8
     assert len(letters) == 3
 
 
