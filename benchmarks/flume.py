@@ -44,7 +44,7 @@ def tail(batch):
         sources = r
         sources.r.type = TAILDIR
         sources.r.channels = c
-        sources.r.positionFile = positions.json
+        sources.r.positionFile = {{folder}}/positions.json
         sources.r.filegroups = g
         sources.r.filegroups.g = {{folder}}/in/.*log
         sources.r.backoffSleepIncrement = 10
