@@ -133,8 +133,15 @@ class Block(Struct, gc=False):
     def values(self) -> Iterator[tuple[Any, ...]]:
         """The rows as the user emitted them."""
         if self.arrow is None:
-            return _rows(unpack(encode_values(self.columns)), len(self))
+            return _rows(list(map(decoded, self.columns)), len(self))
         return _rows(_arrow().to_columns(self.arrow), len(self))
+
+
+def decoded(column: Sequence[Any]) -> Sequence[Any]:
+    """The values of a captured column."""
+    if type(column) is Packed or Raw in set(map(type, column)):
+        return unpack_much(encode_values(column))  # type: ignore[no-any-return]
+    return column
 
 
 def _arrow() -> Any:

@@ -1,15 +1,18 @@
 """When things happened, as opposed to when their tuples arrive."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from math import isfinite
+from operator import attrgetter, itemgetter
 from typing import Any
 
 from pystorm.topology.errors import InvalidTopology
 
 # The year 5138 in seconds, and 1973 in milliseconds.
 _TOO_LATE = 1e11
+_EPOCH = datetime(1970, 1, 1)
 
 
 def seconds(duration: object, what: str, zero: bool = False) -> float:
@@ -41,6 +44,27 @@ def epoch_secs(value: Any) -> float:
     if secs > _TOO_LATE:
         raise ValueError(f"{value!r} is too large for epoch seconds. Divide milliseconds by 1000")
     return secs
+
+
+def all_epoch_secs(values: Sequence[Any]) -> list[float]:
+    """As `epoch_secs` of each, with no Python call for each if all are of one usual kind."""
+    kinds = set(map(type, values))
+    with suppress(ValueError, OverflowError):
+        # Some ISO forms, such as 20200101, count as numbers. Those that go on with a dash do not.
+        if kinds == {str} and set(map(itemgetter(slice(4, 5)), values)) == {"-"}:
+            return all_epoch_secs(list(map(datetime.fromisoformat, values)))
+        if kinds == {datetime}:
+            zones = set(map(attrgetter("tzinfo"), values))
+            if zones == {None}:
+                return list(map(timedelta.total_seconds, map(_EPOCH.__rsub__, values)))
+            if None not in zones:
+                return list(map(datetime.timestamp, values))
+        elif kinds <= {int, float, str}:
+            secs = list(map(float, values))
+            # NaN passes any comparison unseen, but not a sum.
+            if max(secs) <= _TOO_LATE and isfinite(sum(secs)):
+                return secs
+    return list(map(epoch_secs, values))
 
 
 @dataclass(frozen=True)

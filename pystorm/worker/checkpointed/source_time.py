@@ -2,18 +2,18 @@
 
 import time
 from collections.abc import Hashable, Sequence
-from math import inf, isfinite
+from contextlib import suppress
+from math import inf
 from typing import Any
 
-from pystorm.engine.blocks import Block
+from pystorm.engine.blocks import Block, decoded
 from pystorm.engine.watermarks import SourceWatermark
-from pystorm.topology.event_time import EventTime, epoch_secs
+from pystorm.topology.event_time import EventTime, all_epoch_secs, epoch_secs
 from pystorm.topology.tuples import values_class
 from pystorm.worker.task import Task
 
 # One tuple from a clock that is years ahead would make every later one late, for good.
 _FURTHEST_AHEAD_SECS = 86_400
-_PLAIN_UNTIL = 1e10
 
 
 class SourceTime:
@@ -23,6 +23,9 @@ class SourceTime:
         idle_secs = (rule or EventTime("")).idle_secs
         self.watermark = SourceWatermark(idle_secs, highest, task.monotonic())
         self.partition: Hashable = None
+        self.calls_function = rule is not None and callable(rule.extract)
+        self.given: list[list[Any]] | None = None
+        """The columns of the block at hand, as the spout gave them: they need no decoding."""
 
     def stamp(self, block: Block) -> Block | None:
         """The block with times for roots. A row that has no time becomes a dead letter."""
@@ -44,13 +47,19 @@ class SourceTime:
 
     def _times(self, block: Block, rule: EventTime) -> Sequence[float | None]:
         fields, extract = self._task.me.streams[block.stream].fields, rule.extract
+        named = values_class(fields)
+        # Whatever goes wrong here goes wrong again below, where its row is known.
+        with suppress(Exception):
+            if isinstance(extract, str):
+                found = block.column(fields.index(extract))
+                return all_epoch_secs(found if block.arrow is not None else decoded(found))
+            rows = zip(*self.given, strict=True) if self.given else block.values()
+            if len(found := list(map(extract, map(named, rows)))) == len(block):
+                return all_epoch_secs(found)
         if isinstance(extract, str):
-            column = block.column(fields.index(extract))
-            if _are_plain(column):
-                return list(map(float, column))
-            extract = vars(values_class(fields))[extract].__get__
+            extract = vars(named)[extract].__get__
         times: list[float | None] = []
-        for values in map(values_class(fields), block.values()):
+        for values in map(named, block.values()):
             try:
                 times.append(epoch_secs(extract(values)))
             except Exception as error:
@@ -58,9 +67,3 @@ class SourceTime:
                 reason = f"It has no event time: {type(error).__name__}: {error}."
                 self._task.keep_record(values, reason)
         return times
-
-
-def _are_plain(column: Sequence[Any]) -> bool:
-    numbers = set(map(type, column)) <= {int, float}
-    # NaN passes any comparison unseen, but not a sum.
-    return numbers and max(map(abs, column)) < _PLAIN_UNTIL and isfinite(sum(column))

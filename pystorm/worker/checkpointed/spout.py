@@ -11,6 +11,7 @@ from typing import Any, NamedTuple, Self
 
 from pystorm.cluster.messages import Phase
 from pystorm.engine.blocks import Block
+from pystorm.engine.capture import OutStream
 from pystorm.engine.checkpoints import Held, Part
 from pystorm.engine.frames import Kind, Notice, Say
 from pystorm.engine.roots import MAX_BATCH
@@ -83,6 +84,23 @@ class CheckpointedSpout(Member, SourceTask):
             with self.lock:
                 self.seal()
                 self._time.partition = partition
+
+    def put_columns(self, out: OutStream, columns: Any, roots: Any, root: Any) -> int:
+        if not (self._time and self._time.calls_function and self._takes_blocks(out)):
+            return super().put_columns(out, columns, roots, root)
+        given = list(map(list, columns))
+        with self.lock:
+            self.seal()
+            count = super().put_columns(out, given, roots, root)
+            # At once, as the spout may go on to change the values.
+            if blocks := self.capture.take(emitter_is_paused=True):
+                self._note_emitted(blocks)
+                self._time.given = given if len(blocks) == 1 else None
+                try:
+                    self._dispatch(blocks)
+                finally:
+                    self._time.given = None
+        return count
 
     def emit_watermark(self, at: float, partition: Any) -> None:
         if self._time is None:
