@@ -28,3 +28,12 @@ def test_links_lead_somewhere(page):
     links = re.findall(r"\]\(([^)#]+)[^)]*\)", page.read_text())
 
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_the_manual_builds_as_a_site_with_no_warning(tmp_path):
+    command = [sys.executable, "-m", "sphinx", "--fail-on-warning", "-q", ROOT / "docs", tmp_path]
+
+    subprocess.run(command, check=True)
+
+    assert "fields_grouping" in (tmp_path / "api.html").read_text()
+    assert "--from-savepoint" in (tmp_path / "commands.html").read_text()
