@@ -9,7 +9,8 @@ Types and defaults are the constructor's, so they are written once: an argument 
 is a required key. A constructor opens nothing, because checking a configuration calls it.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from types import NoneType, UnionType
 from typing import Any, Literal, Union, get_args, get_origin
@@ -29,6 +30,15 @@ class BadArgument(InvalidTopology):
 
     def __str__(self) -> str:
         return f"{self.argument} {self.problem}"
+
+
+@contextmanager
+def checking(argument: str) -> Iterator[None]:
+    """Blames an argument for what goes wrong. The error's text must go on from its name."""
+    try:
+        yield
+    except (ValueError, OSError) as error:
+        raise BadArgument(argument, str(error)) from None
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,14 @@ _BACKSLASH = re.compile(r"(\\(?:u[0-9a-fA-F]{4}|[tnrf \\=:#!\n]|\Z))|\\")
 _REFERENCE = re.compile(r"(\$?)\$\{(?:(env|sys):)?([^{}]+?)(?::-([^{}]*))?\}")
 _BLANKS = "".join(map(chr, range(33)))
 _ESCAPES = {"\\": r"\\", "\t": r"\t", "\n": r"\n", "\r": r"\r", "\f": r"\f"}
+_NAMES = re.compile(r"^(?:[^.]*\.){3}(?:interceptors\.[^.]*\.)?")
+_PATTERNS = ("regex", "searchPattern", "replaceString")
 _SECRET = r"pass(?:word|wd|phrase)|secret|token|credential|jaas|api[-_.]?key|keystore\.key"
 _SECRET_IN_VALUE = re.compile(
-    rf"""((?:{_SECRET})[\w-]*(?:\s*[=:]\s*|(?=\s)(?<=word)\s+)|bearer\s+|://[^/\s:@]*:(?=\S*@))"""
-    r"""(?!\$\{)("[^"]*"|'[^']*'|\S*(?=@)|\S+)""",
-    re.IGNORECASE,
+    rf"""( (?:{_SECRET})[\w-]{{0,20}} \s*[=:]\s* | -(?:{_SECRET})\s+ | (?:bearer|basic)\s+
+         | \s(?:-u|--user)\s+[^\s:]+: | ://[^/\s:@]*:(?=\S{{1,200}}@) )
+        (?!\$\{{) ( "[^"]*" | '[^']*' | \S{{1,200}}(?=@) | \S+ )""",
+    re.IGNORECASE | re.VERBOSE,
 )
 
 
@@ -40,10 +43,11 @@ class Setting:
         """As a line of a configuration, without secrets."""
         value = self.written or self.value
         # Names that users choose, such as a source called `tokens`, say nothing.
-        own = self.key.split(".", 3)[3:]
-        if own and re.search(_SECRET, own[0], re.IGNORECASE) and not _REFERENCE.fullmatch(value):
+        own = _NAMES.sub("", self.key)
+        if re.search(_SECRET, own, re.IGNORECASE) and not _REFERENCE.fullmatch(value):
             value = "[secret]"
-        value = _SECRET_IN_VALUE.sub(r"\1[secret]", value)
+        elif own not in _PATTERNS:
+            value = _SECRET_IN_VALUE.sub(r"\1[secret]", value)
         return f"{_escaped(self.key, ' =:')} = {_escaped(value)}"
 
     def as_(self, key: str, value: str) -> "Setting":

@@ -32,6 +32,7 @@ _UNFIT = r"\x00-\x1f\ud800-\udfff"
 _RESERVED = {"..": "__", ".snapshot": "_snapshot"}
 # File systems allow 255 bytes in a name, to which a file adds its number and its in-use marks.
 _MAX_FOLDER_BYTES, _MAX_PREFIX_BYTES, _MAX_BYTES, _MAX_DEPTH = 255, 180, 2000, 100
+_MAX_WRITTEN_PREFIX_BYTES = 150
 
 
 class Unplaceable(Enum):
@@ -44,7 +45,15 @@ class Unplaceable(Enum):
 Place = str | Unplaceable
 
 
+def check_prefix(text: str) -> None:
+    check_escapes(text)
+    if len(text.encode()) > _MAX_WRITTEN_PREFIX_BYTES or ".." in text.split("/")[:-1]:
+        raise ValueError(f"must be at most {_MAX_WRITTEN_PREFIX_BYTES} bytes, and hold no ../.")
+
+
 def check_escapes(text: str) -> None:
+    if re.search(f"[{_UNFIT}]", text):
+        raise ValueError("holds a control character. Write \\\\ for a backslash.")
     for escape in _ESCAPE.findall(text):
         if escape not in {*_HOST, *_STRFTIME, *_TIME, "t", "%"} and not escape.endswith("}"):
             raise ValueError(f"has the unknown escape %{escape}. Write %% for a percent sign.")

@@ -2,9 +2,9 @@
 
 from typing import Literal
 
-from pystorm.flume.keys import BadArgument, Key, Keys, millis, one_of, positive
+from pystorm.flume.keys import BadArgument, Key, Keys, checking, millis, one_of, positive
 from pystorm.flume.sinks.buckets import BucketSink, Rules
-from pystorm.flume.sinks.escapes import Places, check_escapes, zone_named
+from pystorm.flume.sinks.escapes import Places, check_prefix, zone_named
 from pystorm.flume.sinks.layouts import CODECS, SequenceFile, Text
 from pystorm.flume.sinks.location import locate
 
@@ -79,15 +79,12 @@ class HdfsSink(BucketSink):
         serializer: Literal["TEXT"] = "TEXT",
         append_newline: bool = True,
     ) -> None:
-        self.root, folders = locate("path", path)
-        try:
-            check_escapes(file_prefix)
-        except ValueError as error:
-            raise BadArgument("file_prefix", str(error)) from None
-        try:
+        with checking("path"):
+            self.root, folders = locate(path)
+        with checking("file_prefix"):
+            check_prefix(file_prefix)
+        with checking("time_zone"):
             self._zone = zone_named(time_zone) if time_zone else None
-        except ValueError as error:
-            raise BadArgument("time_zone", str(error)) from None
         if round and not 0 < round_value <= (most := 24 if round_unit == "hour" else 60):
             raise BadArgument("round_value", f"must be from 1 to {most} for {round_unit}s.")
         if codec and codec not in CODECS:

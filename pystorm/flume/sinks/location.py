@@ -3,22 +3,13 @@
 import getpass
 import os
 import re
-from pathlib import Path
 
-from pystorm.flume.keys import BadArgument
 from pystorm.flume.sinks.escapes import check_escapes, split_root
 from pystorm.storage.hadoop import default_fs
 
 
-def locate(argument: str, path: str) -> tuple[str, str]:
+def locate(path: str) -> tuple[str, str]:
     """The root, as an absolute path or an `hdfs://` URL, and the pattern of folders below it."""
-    try:
-        return _locate(path)
-    except (ValueError, OSError) as error:
-        raise BadArgument(argument, str(error)) from None
-
-
-def _locate(path: str) -> tuple[str, str]:
     check_escapes(path)
     if not re.match(r"[a-zA-Z][\w+.-]*:/", path) and (default := default_fs()):
         user = os.environ.get("HADOOP_USER_NAME") or getpass.getuser()
@@ -31,7 +22,7 @@ def _locate(path: str) -> tuple[str, str]:
     if scheme == "file":
         if address not in ("", "localhost"):
             raise ValueError(f"needs three slashes, as in file:///{address}{path}.")
-        return str(Path(root).expanduser().absolute()), pattern
+        return os.path.abspath(os.path.expanduser(root)), pattern
     if scheme in ("webhdfs", "swebhdfs"):
         raise ValueError("is for WebHDFS. Use hdfs:// and the NameNode's RPC port, often 8020.")
     if scheme != "hdfs":

@@ -1,14 +1,14 @@
 """The sinks that roll by time alone: file_roll, and Flume 0.9's collectorSink."""
 
+import os
 import threading
 import time
 from datetime import datetime
-from pathlib import Path
 from typing import Literal
 
-from pystorm.flume.keys import BadArgument, Key, Keys, millis, positive
+from pystorm.flume.keys import BadArgument, Key, Keys, checking, millis, positive
 from pystorm.flume.sinks.buckets import BucketSink, Rules
-from pystorm.flume.sinks.escapes import Places, check_escapes
+from pystorm.flume.sinks.escapes import Places, check_prefix
 from pystorm.flume.sinks.layouts import Text, Wrapped
 from pystorm.flume.sinks.location import locate
 
@@ -41,19 +41,21 @@ class FileRollSink(BucketSink):
         serializer: Literal["TEXT"] = "TEXT",
         append_newline: bool = True,
     ) -> None:
+        self._pattern, self._suffix = prefix.replace("%", "%%"), extension and f".{extension}"
         if "://" in directory:
             raise BadArgument("directory", "must be a local path. The hdfs sink takes URLs.")
         for argument, part in (("prefix", prefix), ("extension", extension)):
             if "/" in part:
                 raise BadArgument(argument, "is part of a file's name, so it cannot hold /.")
-        self.root = str(Path(directory).expanduser().absolute())
+        with checking("prefix"):
+            check_prefix(self._pattern)
+        self.root = os.path.abspath(os.path.expanduser(directory))
         self.rules = Rules(roll_secs, retry_secs=_RETRY_SECS)
         self.layout = Text(append_newline)
         self.batch_size = batch_size
-        self._prefix, self._suffix = prefix, extension and f".{extension}"
 
     def places(self) -> Places:
-        return Places(f"{self._prefix.replace('%', '%%')}{round(self.now() * 1000)}")
+        return Places(f"{self._pattern}{round(self.now() * 1000)}")
 
     def first_number(self, now_millis: int) -> int:
         return 1
@@ -76,11 +78,10 @@ class CollectorSink(BucketSink):
         roll_secs: float = 30,
         format: Literal["raw", "json", "avrojson"] = "raw",
     ) -> None:
-        self.root, folders = locate("path", path)
-        try:
-            check_escapes(prefix)
-        except ValueError as error:
-            raise BadArgument("prefix", str(error)) from None
+        with checking("path"):
+            self.root, folders = locate(path)
+        with checking("prefix"):
+            check_prefix(prefix)
         self._pattern = f"{folders}/{prefix}"
         self.rules = Rules(roll_secs, retry_secs=_RETRY_SECS)
         self.layout = Text() if format == "raw" else Wrapped(bytewise=format == "avrojson")
