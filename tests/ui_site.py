@@ -35,10 +35,11 @@ def ask(url, method="GET", form=None, tls=None, body=None, **headers):
 
 
 class Site:
-    def __init__(self, control):
+    def __init__(self, control, extend=lambda app: None):
         store_secret()
         self.keys = Keys()
         self.app = application(Source(control), self.keys)
+        extend(self.app)
         self._server = HTTPServer(self.app, "127.0.0.1", [0], "")
         self.url, self.close = self._server.url, self._server.close
 

@@ -94,7 +94,7 @@ def ui(config: Config) -> None:
 
     def start(settings: Settings, stack: ExitStack) -> None:
         _await_secret(settings)
-        serve_cluster_ui(settings, config, stack)
+        serve_cluster_ui(config, config, stack)
 
     _run("ui", config, start)
 
@@ -118,7 +118,7 @@ def dev_cluster(config: Config) -> None:
         master = Nimbus(own, store, keys)
         stack.callback(master.close)
         _serve_drpc(settings, {"nimbus.seeds": [master.address]}, stack, any_port=True)
-        serve_cluster_ui(settings, {"nimbus.seeds": [master.address]}, stack, any_port=True)
+        serve_cluster_ui(config, {"nimbus.seeds": [master.address]}, stack, any_port=True)
         logger.info("The cluster is ready on %s. Try: pystorm jar FILE NAME", master.address)
 
     _run("dev-cluster", config, start)

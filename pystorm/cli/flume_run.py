@@ -60,7 +60,7 @@ def run_agent(
         if ui:
             from pystorm.cli.ui import serve_local_ui
 
-            serve_local_ui(settings, cluster, stack)
+            serve_local_ui(config, cluster, stack)
         Runner(cluster, file, read, catch_signals()).run(plan, poll_secs or float("inf"))
 
 

@@ -100,7 +100,7 @@ def run_locally(
         output = view.worker_output if view else None
         cluster = stack.enter_context(LocalCluster(processes=not debug, _output=output))
         if ui:
-            serve_local_ui(read_settings(config), cluster, stack)
+            serve_local_ui(config, cluster, stack)
         signals = catch_signals()
         cluster.submit(name, topology, **start)
         outcome = _watch(cluster, name, signals, local_ttl, view.show if view else None)

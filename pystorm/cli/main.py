@@ -19,6 +19,7 @@ _MODULES = {
     "jar": ["jar"],
     "local": ["local"],
     "new": ["new"],
+    "queries": ["drill", "hive"],
     "secret": ["secret"],
     "sql": ["sql"],
     "ui": ["token"],

@@ -44,20 +44,20 @@ def token(read_only: bool, link: bool, url: str | None, config: Config) -> None:
 
 
 def serve_cluster_ui(
-    settings: Settings, nimbus: Mapping[str, Any], stack: ExitStack, any_port: bool = False
+    config: Mapping[str, Any], nimbus: Mapping[str, Any], stack: ExitStack, any_port: bool = False
 ) -> None:
     from pystorm.cluster.client import Client
 
     keys, client = Keys(), stack.enter_context(Client(nimbus, config_file=None))
-    url = _serve(settings, client, keys, stack, any_port)
+    url = _serve(config, client, keys, stack, any_port)
     logger.info("The UI is listening on %s. To sign in, run: pystorm token --link", url)
     # A link must stay out of logs, which people with less access can read.
     if sys.stderr.isatty():
         _print_link(keys, url)
 
 
-def serve_local_ui(settings: Settings, cluster: "Control", stack: ExitStack) -> None:
-    if secret_file().exists() or is_one_host(settings):
+def serve_local_ui(config: Mapping[str, Any], cluster: "Control", stack: ExitStack) -> None:
+    if secret_file().exists() or is_one_host(read_settings(config)):
         if not secret_file().exists():
             store_secret()
         keys = Keys()
@@ -66,18 +66,21 @@ def serve_local_ui(settings: Settings, cluster: "Control", stack: ExitStack) -> 
         with tempfile.NamedTemporaryFile("w") as file:
             print(token_hex(32), file=file, flush=True)
             keys = Keys(Path(file.name))
-    _print_link(keys, _serve(settings, cluster, keys, stack, any_port=True))
+    _print_link(keys, _serve(config, cluster, keys, stack, any_port=True))
 
 
 def _serve(
-    settings: Settings, control: "Control", keys: Keys, stack: ExitStack, any_port: bool
+    config: Mapping[str, Any], control: "Control", keys: Keys, stack: ExitStack, any_port: bool
 ) -> str:
+    from pystorm.cli.drill_pages import add_drill_pages
     from pystorm.ui.application import application
     from pystorm.ui.serving import HTTPServer, tls_context
     from pystorm.ui.source import Source
 
+    settings, app = read_settings(config), application(Source(control), keys)
+    add_drill_pages(app, config)
     server = HTTPServer(
-        application(Source(control), keys),
+        app,
         settings.ui_host or LOOPBACK,
         [settings.ui_port] if settings.ui_port else [_USUAL_PORT, *[0] * any_port],
         "ui.port and ui.host",

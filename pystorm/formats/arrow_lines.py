@@ -21,7 +21,7 @@ def text_lines(batch: Any) -> bytes | None:
     return _lines(batch, "\t", "\n", plain, ("True", "False", "None"))
 
 
-def csv_lines(batch: Any) -> bytes | None:
+def csv_lines(batch: Any, end: str = "\r\n") -> bytes | None:
     # A line with nothing on it would not be read as a row.
     alone = batch.num_columns == 1
 
@@ -31,7 +31,19 @@ def csv_lines(batch: Any) -> bytes | None:
             texts = pc.if_else(pc.match_substring_regex(texts, '[,"\r\n]'), inside, texts)
         return pc.if_else(pc.equal(texts, ""), '""', texts) if alone else texts
 
-    return _lines(batch, ",", "\r\n", quoted, ("true", "false", '""' * alone))
+    return _lines(batch, ",", end, quoted, ("true", "false", '""' * alone))
+
+
+def tsv_lines(batch: Any) -> bytes | None:
+    """With backslash escapes, and \\N for NULL."""
+
+    def escaped(texts: Any) -> Any:
+        for special, letter in zip("\\\t\n\r", "\\tnr", strict=True):
+            if _has_any(texts, special.encode()):
+                texts = pc.replace_substring(texts, special, f"\\{letter}")
+        return texts
+
+    return _lines(batch, "\t", "\n", escaped, ("true", "false", "\\N"))
 
 
 def _lines(
@@ -49,7 +61,7 @@ def _lines(
         if pa.types.is_boolean(column.type):
             spelled = pc.if_else(column, *words[:2])
         elif pa.types.is_floating(column.type):
-            spelled = _floats(column.cast(pa.float64()))
+            spelled = float_texts(column.cast(pa.float64()))
         elif pa.types.is_integer(column.type):
             spelled = column.cast(pa.string())
         else:
@@ -66,7 +78,7 @@ def _is_simple(kind: Any) -> bool:
     return pa.types.is_integer(kind) or kind in others
 
 
-def _floats(numbers: Any) -> Any:
+def float_texts(numbers: Any) -> Any:
     """Arrow's digits are Python's. Its exponents are not, and it leaves ".0" out."""
     tiny = pc.and_(pc.less(pc.abs(numbers), _LEAST_WITHOUT_EXPONENT), pc.not_equal(numbers, 0.0))
     if tiny.true_count or _has_any(texts := numbers.cast(pa.string()), b"en"):

@@ -32,11 +32,11 @@ class JsonLinesEncoder(Encoder):
     suffix = ".jsonl"
 
     def encode(self, fields: tuple[str, ...], columns: Columns) -> bytes:
-        return json_lines(map(_object_maker(fields), *columns))
+        return json_lines(map(object_maker(fields), *columns))
 
 
 @cache
-def _object_maker(fields: tuple[str, ...]) -> Any:
+def object_maker(fields: tuple[str, ...]) -> Any:
     """A struct takes a third of a dict's time, but cannot have a name that JSON must escape."""
     if any(b"\\" in json_encoder.encode(field) for field in fields):
         return lambda *values: dict(zip(fields, values, strict=True))

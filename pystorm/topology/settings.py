@@ -203,9 +203,13 @@ def hide_secrets(conf: Mapping[Any, Any]) -> dict[str, Any]:
     """Plain values of a bounded size, to be shown to people."""
     shown = sorted(islice(conf.items(), _SHOWN_ITEMS), key=lambda item: str(item[0]))
     return {
-        _shown(str(key)): _HIDDEN if _PRIVATE_KEY.search(str(key)) else _shown(value)
-        for key, value in shown
+        _shown(str(key)): _HIDDEN if is_private(str(key)) else _shown(value) for key, value in shown
     }
+
+
+def is_private(key: str) -> bool:
+    """Whether a setting's name suggests that its value must not be shown."""
+    return bool(_PRIVATE_KEY.search(key))
 
 
 def _shown(value: Any, nested: bool = False) -> Any:

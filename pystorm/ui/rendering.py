@@ -19,6 +19,8 @@ from pystorm.ui.security import ROLE
 
 TOPOLOGY = "/topology/{id:[^/]+}"
 """The route. By default a part of a path could hold no braces."""
+LINKS = web.AppKey("links", dict[str, str])
+"""The paths and labels of pages that have been added to the UI."""
 
 
 def url(*path: object, **query: object) -> str:
@@ -39,11 +41,18 @@ _templates.filters |= display.FILTERS
 _templates.globals |= {"url": url, "verdicts": verdicts}
 
 
+def template_from(text: str) -> jinja2.Template:
+    """For a page that another package brings. It can extend and import those of the UI."""
+    return _templates.from_string(text)
+
+
 def render(
-    request: web.Request, template: str, status: int = 200, /, **values: Any
+    request: web.Request, template: str | jinja2.Template, status: int = 200, /, **values: Any
 ) -> web.Response:
     shared = {"request": request, "may_act": request[ROLE] == FULL, "now": time.time()}
-    text = _templates.get_template(f"{template}.html").render({"reading": None} | shared | values)
+    shared |= {"reading": None, "more_links": request.app.get(LINKS, {})}
+    found = _templates.get_template(f"{template}.html" if isinstance(template, str) else template)
+    text = found.render(shared | values)
     body = text.encode(errors="replace")
     return web.Response(body=body, status=status, content_type="text/html", charset="utf-8")
 

@@ -12,6 +12,8 @@ from pystorm.cluster.tickets import FULL, LINK_SECS, SESSION_SECS, Ticket, Ticke
 from pystorm.ui.serving import READ_ONLY_REFUSAL, bearer_roles, error_response, unauthorized
 
 ROLE = web.RequestKey("role", str)
+LOOKING = web.AppKey("looking", frozenset[str])
+"""Paths to which read-only access may POST too."""
 HEALTH_PATH = "/health"
 _READING = ("GET", "HEAD")
 # The style sheet needs the cookie too, so the pages at the door carry their own.
@@ -84,7 +86,7 @@ class _Gate:
             return None
         if not _is_own_origin(request, must_tell=not by_token):
             return error_response(403, "FORBIDDEN", "Actions from another origin are refused.")
-        if role != FULL and request.path != "/logout":
+        if role != FULL and request.path not in ("/logout", *request.app.get(LOOKING, ())):
             return error_response(403, "FORBIDDEN", READ_ONLY_REFUSAL)
         return None
 

@@ -1,4 +1,4 @@
-"""Chromium against a dev-cluster. Any script error or breach of the page's policy fails a test."""
+"""Chromium against a dev-cluster."""
 
 import re
 import shutil
@@ -9,30 +9,12 @@ from urllib.parse import urlsplit
 
 import psutil
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from daemons import Cluster, Daemon, free_port, require
+from browser import page as page
+from daemons import Cluster, Daemon, free_port
 from support import PYSTORM, pystorm, wait_for
 from ui_site import MARKUP, Site, fifty, marked, orders
-
-expect.set_options(timeout=40_000)
-
-
-@pytest.fixture
-def page():
-    require(path := shutil.which("chromium"), "Chromium")
-    with sync_playwright() as playwright:
-        quiet = ["--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1", "--no-proxy-server"]
-        page = playwright.chromium.launch(executable_path=path, args=quiet).new_page()
-        faults = []
-        page.on("pageerror", faults.append)
-        page.on("dialog", lambda dialog: (faults.append(dialog.message), dialog.dismiss()))
-        page.on(
-            "console", lambda said: "Content Security" in said.text and faults.append(said.text)
-        )
-        page.on("response", lambda answer: answer.status == 500 and faults.append(answer.url))
-        yield page
-        assert not faults
 
 
 @pytest.fixture

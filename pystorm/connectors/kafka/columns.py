@@ -22,7 +22,7 @@ from pystorm.topology.errors import Halt
 _HEADER = struct.Struct(">qi4xb4xh4xqq14xi")
 _BEFORE_LENGTH_ENDS = 12
 _CODECS: list[Any] = [
-    bytes,
+    memoryview,
     codec.gzip_decode,
     codec.snappy_decode,
     codec.lz4_decode,

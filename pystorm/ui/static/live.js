@@ -122,4 +122,7 @@ addEventListener("submit", (event) => {
   if (event.target.ariaBusy) event.preventDefault();
   event.target.ariaBusy = "true";
 });
+addEventListener("keydown", (event) => {
+  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form?.requestSubmit();
+});
 addEventListener("pageshow", () => [...document.forms].forEach((form) => (form.ariaBusy = null)));

@@ -1,0 +1,120 @@
+"""Reads ranges of a topic into a file of Arrow pieces. Several processes do so side by side."""
+
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from itertools import islice
+from typing import NamedTuple
+
+import pyarrow as pa
+
+from pystorm.connectors.kafka.cluster import Leaders, Partition
+from pystorm.connectors.kafka.columns import Columns, columns
+from pystorm.connectors.kafka.config import ClientConfig
+from pystorm.connectors.kafka.ranges import RangeReader, Ranges
+from pystorm.sql.drill.messages import Decoder
+from pystorm.sql.drill.options import Options
+from pystorm.sql.drill.shapes import Builder, Path, Shape
+from pystorm.topology.errors import PystormError
+
+TOPIC, PARTITION, OFFSET = "kafkaTopic", "kafkaPartitionId", "kafkaMsgOffset"
+TIMESTAMP, KEY = "kafkaMsgTimestamp", "kafkaMsgKey"
+METADATA = TOPIC, PARTITION, OFFSET, TIMESTAMP, KEY
+FIELDS = "fields"
+PATIENCE_SECS = 30
+_LONGEST_POLL_SECS = 0.2
+_MOST_NAMES = 200
+_LARGE_BLOCK_BYTES = 30 << 20
+
+
+@dataclass(frozen=True)
+class Order:
+    """What to read, and how."""
+
+    config: ClientConfig
+    leaders: Leaders
+    options: Options
+    wanted: frozenset[str] | None
+    """Fields and metadata columns, in lower case. None is all of them."""
+    as_json: frozenset[Path] = frozenset()
+
+    def wants(self, name: str) -> bool:
+        return self.wanted is None or name.lower() in self.wanted
+
+
+class Piece(NamedTuple):
+    """Where some rows of one partition are kept."""
+
+    partition: int
+    first_offset: int
+    descriptor: int
+    position: int
+    size: int
+
+    def load(self) -> pa.RecordBatch:
+        # A mapped file would count as the process's memory.
+        data = os.pread(self.descriptor, self.size, self.position)
+        return pa.ipc.open_stream(data).read_next_batch()
+
+
+class Report(NamedTuple):
+    piece: Piece
+    shape: Shape
+    messages: int
+    skipped: int
+    keyed: bool
+    names: list[str]
+    """Of some fields, wanted or not, for suggestions."""
+
+
+def read(order: Order, ranges: Ranges, descriptor: int) -> Iterator[Report | None]:
+    """Appends to the open file. Yields None while it waits, so that the caller can give up."""
+    # Having freed a block this large, glibc stops giving each fetch's memory back to the system.
+    bytes(_LARGE_BLOCK_BYTES)
+    fields = order.wanted and order.wanted.difference(map(str.lower, METADATA))
+    decoders = defaultdict[Partition, Decoder](lambda: Decoder(order.options, fields))
+    poll_secs = min(order.options.poll_ms / 1000, _LONGEST_POLL_SECS)
+    patience_secs = max(order.options.poll_ms / 1000, PATIENCE_SECS)
+    with closing(RangeReader(order.config, order.leaders, ranges)) as reader:
+        for fetched in reader.fetches(poll_secs, patience_secs):
+            for messages in columns(fetched) if fetched else ():
+                yield _keep(order, decoders[messages.partition], messages, descriptor)
+            yield None
+
+
+def _keep(order: Order, decoder: Decoder, messages: Columns, descriptor: int) -> Report:
+    place = messages.partition[1], messages.offsets[0].as_py()
+    found, rows, skipped = decoder.decode(messages)
+    shape, builder = Shape(classes={dict}), Builder(order.options, order.as_json, place)
+    arrays = {FIELDS: builder.members(found, shape, (), pa.repeat(False, rows.true_count))}
+    metadata = {OFFSET: messages.offsets, TIMESTAMP: messages.timestamps, KEY: messages.keys}
+    arrays |= {name: each.filter(rows) for name, each in metadata.items() if order.wants(name)}
+    if KEY in arrays:
+        arrays[KEY] = _as_text(arrays[KEY])
+    batch, sink = pa.record_batch(arrays), pa.BufferOutputStream()
+    with pa.ipc.new_stream(sink, batch.schema) as writer:
+        writer.write(batch)
+    try:
+        with open(descriptor, "ab", closefd=False) as file:
+            piece = Piece(*place, descriptor, file.tell(), file.write(sink.getvalue()))
+    except OSError as error:
+        raise PystormError(
+            f"The scan cannot be kept on disk: {error.strerror}. Narrow it, or set sql.spill.dir."
+        ) from None
+    keyed = messages.keys.null_count < len(messages.keys)
+    return Report(
+        piece, shape, len(messages.offsets), skipped, keyed, list(islice(decoder.keys, _MOST_NAMES))
+    )
+
+
+def _as_text(keys: pa.BinaryArray) -> pa.Array:
+    try:
+        return keys.cast(pa.string())
+    except pa.ArrowInvalid:
+        texts = [
+            key if key is None else key.decode(errors="backslashreplace")
+            for key in keys.to_pylist()
+        ]
+        return pa.array(texts, pa.string())

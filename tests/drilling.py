@@ -1,0 +1,57 @@
+"""A Drill session on a test's broker."""
+
+import json
+
+import pyarrow as pa
+
+from pystorm.sql.drill import DrillSession
+from pystorm.sql.drill.plugins import Plugin, Plugins
+from pystorm.sql.session import Job
+
+
+def plugin(servers, **more):
+    return {"type": "kafka", "kafkaConsumerProps": {"bootstrap.servers": servers, **more}}
+
+
+def point_at(servers, name="kafka", **more):
+    Plugins().save(Plugin.parse(name, plugin(servers, **more)))
+
+
+class Drill:
+    """In its SQL, `{}` stands for the topic that was last made."""
+
+    def __init__(self, kafka):
+        point_at(kafka.servers)
+        self.kafka, self.session, self.topic = kafka, DrillSession({}), None
+
+    def make(self, *values, partitions=1, **options):
+        self.topic = self.kafka.topic(partitions, retention_ms=-1)
+        self.kafka.write(self.topic, values, **options)
+        return self
+
+    def make_json(self, *objects):
+        return self.make(*map(json.dumps, objects))
+
+    def sql(self, text):
+        return text.replace("{}", f"kafka.`{self.topic}`")
+
+    def table(self, script):
+        self.said = []
+        for statement in self.session.statements(self.sql(script)):
+            with Job(self.said.append, self.said.append) as job:
+                result = self.session.execute(statement, job)
+                table = pa.Table.from_batches(result.batches, result.schema)
+        return table
+
+    def rows(self, script):
+        return list(zip(*(each.to_pylist() for each in self.table(script).columns), strict=True))
+
+    def column(self, script):
+        return self.table(script)[0].to_pylist()
+
+    def set(self, option, value="true"):
+        self.table(f"ALTER SESSION SET `{option}` = {value}")
+
+    def scanned(self, query):
+        [(_, plan)] = self.rows(f"EXPLAIN PLAN FOR {query}")
+        return sum(each["endOffset"] - each["startOffset"] for each in json.loads(plan)["scan"])
