@@ -38,19 +38,21 @@ def write_lines(path, size):
             print(line[: LINE_BYTES - 3] + '"}', file=file)
 
 
-def tail(batch):
+def tail(tuned=True):
     """Flume would otherwise sleep for seconds when it finds nothing."""
-    return f"""
+    return (
+        """
         sources = r
         sources.r.type = TAILDIR
         sources.r.channels = c
-        sources.r.positionFile = {{folder}}/positions.json
+        sources.r.positionFile = {folder}/positions.json
         sources.r.filegroups = g
-        sources.r.filegroups.g = {{folder}}/in/.*log
+        sources.r.filegroups.g = {folder}/in/.*log
         sources.r.backoffSleepIncrement = 10
         sources.r.maxBackoffSleep = 50
-        sources.r.batchSize = {batch}
     """
+        + f"sources.r.batchSize = {BATCH}\n" * tuned
+    )
 
 
 def channel(kind, tuned=True):
@@ -68,13 +70,13 @@ def sinks(count, *keys):
     return "\n".join([f"sinks = {' '.join(names)}", *lines, ""])
 
 
-def file_roll(batch):
+def file_roll(tuned):
     place = "sink.directory = {folder}/out", "sink.rollInterval = 0"
-    return sinks(1, "type = file_roll", *place, f"sink.batchSize = {batch}")
+    return sinks(1, "type = file_roll", *place, *[f"sink.batchSize = {BATCH}"] * tuned)
 
 
-def to_files(kind, batch=BATCH):
-    return [tail(batch) + channel(kind, tuned=batch == BATCH) + file_roll(batch)]
+def to_files(kind, tuned=True):
+    return [tail(tuned) + channel(kind, tuned) + file_roll(tuned)]
 
 
 def to_hdfs(count):
@@ -82,15 +84,20 @@ def to_hdfs(count):
     keys += "rollInterval = 0", "rollSize = 0", "rollCount = 0", "idleTimeout = 2"
     keys += "minBlockReplicas = 1", "callTimeout = 60000"
     hdfs = sinks(count, "type = hdfs", *(f"hdfs.{key}" for key in keys))
-    return [tail(BATCH) + channel("memory") + hdfs]
+    return [tail() + channel("memory") + hdfs]
 
 
-def hop(count, batch=BATCH):
-    memory = channel("memory", tuned=batch == BATCH)
+def hop(count, tuned=True):
+    memory = channel("memory", tuned)
     collector = "sources = r\nsources.r.type = avro\nsources.r.channels = c\n"
     collector += "sources.r.bind = 127.0.0.1\nsources.r.port = {port}\n"
-    avro = "type = avro", "hostname = 127.0.0.1", "port = {port}", f"batch-size = {batch}"
-    return [collector + memory + file_roll(batch), tail(batch) + memory + sinks(count, *avro)]
+    avro = (
+        "type = avro",
+        "hostname = 127.0.0.1",
+        "port = {port}",
+        *[f"batch-size = {BATCH}"] * tuned,
+    )
+    return [collector + memory + file_roll(tuned), tail(tuned) + memory + sinks(count, *avro)]
 
 
 class LocalOutput:
@@ -184,7 +191,8 @@ class Pipeline:
             check(not logs, "".join(log[-3000:] for log in logs))
             time.sleep(0.02)
         secs = time.monotonic() - began
-        print(f"{self.cpu_secs() - cpu_secs:.2f} s of CPU for", end=" ", file=sys.stderr)
+        if self.runs > 1:
+            print(f"{self.cpu_secs() - cpu_secs:.2f} s of CPU for", end=" ", file=sys.stderr)
         written = [line for part in self.output.take() for line in part.splitlines()]
         check(len(written) == len(data) // LINE_BYTES and set(written) == set(data.splitlines()))
         for path in (self.folder / "in").iterdir():
@@ -204,11 +212,11 @@ def theirs(folder, text):
 JOBS = {
     "file channel to files": (500_000, 1, {"1 sink": to_files("file")}),
     "to HDFS": (500_000, 1, {"4 sinks": to_hdfs(4)}),
-    "Avro hop": (500_000, 1, {"1 sink": hop(1), "2 sinks": hop(2)}),
-    "file channel, batches of 100": (100_000, 1, {"1 sink": to_files("file", 100)}),
-    "default memory channel, batches of 100": (200_000, 1, {"1 sink": to_files("memory", 100)}),
-    "Avro hop, batches of 100": (100_000, 1, {"1 sink": hop(1, 100)}),
-    "1,000 tailed files": (500_000, 1000, {"1 sink": to_files("memory")}),
+    "Avro hop": (1_000_000, 1, {"1 sink": hop(1), "2 sinks": hop(2)}),
+    "file channel, default batches": (200_000, 1, {"1 sink": to_files("file", False)}),
+    "memory channel, all defaults": (500_000, 1, {"1 sink": to_files("memory", False)}),
+    "Avro hop, default batches": (200_000, 1, {"1 sink": hop(1, False)}),
+    "1,000 tailed files": (1_000_000, 1000, {"1 sink": to_files("memory")}),
 }
 
 
