@@ -14,7 +14,7 @@ from pathlib import Path
 
 import psutil
 from broker import running_broker
-from racing import HERE, PYSTORM, Side, check, heading, interleave, parser, race, row, run, wanted
+from racing import CACHE, HERE, PYSTORM, Side, check, heading, interleave, parser, race, row, run, wanted
 
 PARTITIONS, PAGES, DIFFERENT = 4, 11, 100_003
 QUERIES = {
@@ -123,7 +123,9 @@ def main():
     options = parser(__doc__).parse_args()
     size = int(5_000_000 * options.scale)
     with running_broker() as broker, tempfile.TemporaryDirectory() as home:
-        os.environ["PYSTORM_HOME"] = home
+        # Both sides run from bytecode, as installed programs do.
+        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+        os.environ |= {"PYSTORM_HOME": home, "PYTHONPYCACHEPREFIX": str(CACHE / "bytecode")}
         plugin = {"type": "kafka", "kafkaConsumerProps": {"bootstrap.servers": broker.servers}}
         Path(home, "storage").mkdir()
         Path(home, "storage/kafka.json").write_text(json.dumps(plugin))

@@ -143,7 +143,7 @@ def _listed() -> list[dict[str, Any]]:
 
 
 class _Storage:
-    """Each method takes the request and its body, and returns a response or what to send as JSON."""
+    """A method takes the request and its body, and returns a response or what to send as JSON."""
 
     def __init__(self) -> None:
         self._plugins, self._turn = Plugins(), asyncio.Lock()

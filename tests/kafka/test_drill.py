@@ -316,7 +316,8 @@ def test_several_processes_agree_on_types_that_only_late_messages_show(drill, mo
     values = [f'{{"n":{n},"o":{{"a":1}}}}' for n in range(3000)]
     drill.make(*values, '{"N":0.5,"o":{"b":[]},"late":true}', partitions=2)
 
-    sql = "SELECT sum(n), count(late), sum(t.o.a), count(DISTINCT kafkaMsgOffset * 2 + kafkaPartitionId) FROM {} t"
+    sql = """SELECT sum(n), count(late), sum(t.o.a),
+        count(DISTINCT kafkaMsgOffset * 2 + kafkaPartitionId) FROM {} t"""
     assert drill.rows(sql) == [(sum(range(3000)) + 0.5, 1, 3000, 3001)]
     drill.kafka.write(drill.topic, ["[1]"])
     with fails("not an object"):
@@ -420,7 +421,8 @@ def test_a_silent_broker_fails_the_scan_and_a_cancel_does_not_wait_for_it(drill,
 
 def test_a_query_spills_past_its_memory(drill, home):
     drill.make(*(f'{{"n":{n}}}' for n in range(1500)))
-    sql = "SELECT count(*) FROM (SELECT DISTINCT concat(a.n, ' and then, much later, ', b.n) FROM {} a, {} b)"
+    sql = """SELECT count(*)
+        FROM (SELECT DISTINCT concat(a.n, ' and then, much later, ', b.n) FROM {} a, {} b)"""
     session, spilled = DrillSession({"sql.memory.limit": "80MB"}), []
     [statement] = session.statements(drill.sql(sql))
 

@@ -21,7 +21,7 @@ def drill(kafka):
 
 def test_only_rows_go_to_stdout_and_the_first_error_ends_a_script(drill, tmp_path):
     script = drill.sql(
-        "\ufeff-- Two rows; then a mistake.\r\nSELECT n, nope FROM {} LIMIT 2;\r\n\r\nSELEKT 1;\r\nSELECT 5"
+        "\ufeff-- Two; rows\r\nSELECT n, nope FROM {} LIMIT 2;\r\n\r\nSELEKT 1;\r\nSELECT 5"
     )
     (tmp_path / "script.sql").write_text(script, newline="")
 

@@ -1,4 +1,4 @@
-"""What a statement asks a plugin's brokers before it reads: topics, and where they begin and end."""
+"""What a statement asks a plugin's brokers before it reads: its topics, and their offsets."""
 
 import asyncio
 from collections.abc import Awaitable, Callable

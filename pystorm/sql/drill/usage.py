@@ -67,9 +67,9 @@ class _Tracer:
     def _origin(self, value: Expr) -> Place | None:
         if value.op == "column":
             return self._origins.get(value.value)
-        if value.op != "item" or len(value.args) != 2 or value.args[1].op != "literal":
+        if value.op != "item" or len(value.args) != 2 or value.args[1].columns:
             return None
         whole, key = value.args
-        if whole.type.is_nested and (origin := self._origin(whole)):
+        if whole.type.is_nested and "subquery" not in key.ops and (origin := self._origin(whole)):
             return origin[0], (*origin[1], key.value.lower() if key.type.is_text else ITEM)
         return None
