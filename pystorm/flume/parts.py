@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any, get_type_hints
 
@@ -16,7 +17,10 @@ _WIRING = {
     "source": ["channels", "interceptors", "interceptors.*", "selector.*"],
     "sink": ["channel"],
 }
+# Whatever the type, someone who writes these believes that they protect something.
+_PROTECTION = ["ssl", "ipFilter", "kerberos*"]
 _COMMENT = re.compile(r"\s#")
+_QUOTED = re.compile("\"[^\"]*\"|'[^']*'")
 _NO_COMMENT = "A # starts a comment only at the start of a line."
 
 
@@ -81,7 +85,7 @@ class _Reading:
 
         if key in self._spellings and key not in families:
             self._read(self._spellings[key], None, setting)
-        elif among(self._keys.unsupported):
+        elif among([*self._keys.unsupported, *_PROTECTION]):
             if setting.value.lower() != "false":
                 self._error(
                     setting.line, f"{setting.key} is not supported. Remove it to go without."
@@ -150,6 +154,9 @@ class _Reading:
             return
         if _COMMENT.search(setting.value) and not key.regex and argument != "command":
             self._report.warn(setting.line, f"all of the line is the value. {_NO_COMMENT}")
+        elif _QUOTED.fullmatch(setting.value) and not key.regex and argument != "value":
+            fix = replace(setting, value=setting.value[1:-1], written=(setting.written or "")[1:-1])
+            self._error(setting.line, f"quotes would be part of the value. Write: {fix}")
         if member is not None:
             self._arguments.setdefault(argument, {})[member] = value
         elif self._arguments.setdefault(argument, value) != value and earlier:

@@ -48,7 +48,7 @@ def _hdfs(sink: Section, report: Report) -> None:
     never_ran = "hdfs.path" not in sink.settings
     known = {key.name for key in class_of("sink", "hdfs").keys.arguments.values()}
     for key in [key for key in sink.settings if f"hdfs.{key}" in known]:
-        sink.adopt(f"hdfs.{key}", sink.settings.pop(key), f"{key} lacks the prefix hdfs.", report)
+        sink.adopt(f"hdfs.{key}", sink.settings.pop(key), f"{key} lacks its hdfs prefix", report)
     if not (path := sink.settings.get("hdfs.path")):
         return
 

@@ -1,5 +1,6 @@
 """Sorts one agent's settings by component."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -113,7 +114,7 @@ def unknown_agent(name: str, agents: list[str], report: Report, fix: str) -> Inv
 
 
 def names_in(setting: Setting, report: Report) -> list[str]:
-    names = setting.value.partition("#")[0].replace(",", " ").replace(";", " ").split()
+    names = re.sub("""#.*|[,;"']""", " ", setting.value).split()
     if names != setting.value.split():
         fix = setting.as_(setting.key, " ".join(names))
         report.error(setting.line, f"only names and spaces can stand here. Write: {fix}")

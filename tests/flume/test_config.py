@@ -166,6 +166,7 @@ def test_any_other_tail_stays_a_command(read, command):
         ("sinks.k.hdfs.path = webhdfs://127.0.0.1/a", "hdfs://"),
         ("sinks.k.hdfs.path = hdfs://%{host}/a", "hdfs://HOST:PORT/"),
         ("sinks.k.hdfs.path = file://srv/out", "file:///srv/out"),
+        ('sinks.k.hdfs.path = "/a"', "Write: a.sinks.k.hdfs.path = /a"),
         ("sinks.k.hdfs.path = /a/%Q", "%Q"),
         (r"sinks.k.hdfs.path = C:\users\me", r"C:\\users\\me"),
         ("sinks.k.hdfs.path = /${env:NOT_SET}", "Export NOT_SET"),
