@@ -6,9 +6,10 @@ from typing import NamedTuple
 from pystorm.sql import plan as p
 from pystorm.sql import types
 from pystorm.sql.expr import Column, Expr, call, literal, ref
+from pystorm.sql.functions.aggregates import finish_avg, finish_sum
 from pystorm.sql.types import BIGINT, DOUBLE, SqlType
 
-FUNCTIONS = "count", "sum", "min", "max", "avg"
+FUNCTIONS = "count", "sum", "min", "max", "avg", "bool_and", "bool_or"
 _OF_SET = {"count": "len({})", "sum": "list_sum({})"}
 
 
@@ -102,15 +103,11 @@ def only_if(condition: Expr, value: Expr) -> Expr:
 
 
 def _finish(each: p.AggregateCall, *parts: Expr) -> Expr:
-    if each.function not in ("sum", "avg"):
+    if each.function == "sum":
+        template = finish_sum("$0", each.type)
+    elif each.function == "avg":
+        total = "CAST($0 AS HUGEINT)" if each.type.is_integer else "$0"
+        template = finish_avg(total, "$1", each.args[0].type, each.type)
+    else:
         return parts[0]
-    template = "$0"
-    if each.function == "avg":
-        template = _mean(each.type)
-    return call(
-        each.function, each.type, f"CAST({template} AS {each.type.duckdb})", *parts, raises=True
-    )
-
-
-def _mean(kind: SqlType) -> str:
-    return "CAST($0 AS HUGEINT) // $1" if kind.is_integer else "$0 / $1"
+    return call(each.function, each.type, template, *parts, raises=True)
