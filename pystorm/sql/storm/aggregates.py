@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from pystorm.sql import plan as p
-from pystorm.sql.explain import describe, explain
+from pystorm.sql.explain import explain
 from pystorm.sql.expr import Column, Expr, literal, ref
 from pystorm.sql.storm.feeds import ROWS
 from pystorm.sql.storm.flows import (
@@ -51,7 +51,7 @@ class Grouping:
         step, window = self._step, self.windowed
         bounds = {window.start, window.end} if window else set()
         self._keys = {
-            key: Column(f"k{number}", describe(key), key.type)
+            key: Column(f"k{number}", str(key), key.type)
             for number, key in enumerate(dict.fromkeys(step.keys))
             if not key.columns & bounds
         }

@@ -8,7 +8,6 @@ import pyarrow as pa
 
 from pystorm.sql import plan as p
 from pystorm.sql.errors import SqlError
-from pystorm.sql.explain import describe
 from pystorm.sql.expr import TRUE, Column, Expr, quote_name, ref
 from pystorm.sql.storm import select
 from pystorm.sql.storm.buckets import BUCKET
@@ -121,4 +120,4 @@ def _carried(rows: Rows) -> dict[str, select.Expr]:
 
 def _step(value: Expr) -> select.Expr:
     is_column = value.op == "column"
-    return select.Expr(quote_name(value.value.id) if is_column else value.sql, describe(value))
+    return select.Expr(quote_name(value.value.id) if is_column else value.sql, str(value))

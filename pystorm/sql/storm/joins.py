@@ -4,7 +4,6 @@ from collections.abc import Sequence, Set
 from dataclasses import dataclass
 
 from pystorm.sql import plan as p
-from pystorm.sql.explain import describe
 from pystorm.sql.expr import Column, Expr, conjuncts
 from pystorm.sql.storm.conditions import Comparison, comparison
 from pystorm.sql.storm.flows import (
@@ -164,7 +163,7 @@ class Joining:
 
     def _meaning(self) -> str:
         columns = listed(*(column.name for side in self._sides for column in side.columns))
-        return f"{self._step.kind} join on {describe(self._step.condition)} of {columns}"
+        return f"{self._step.kind} join on {self._step.condition} of {columns}"
 
 
 def _is_key(each: Comparison) -> bool:

@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 
 from pystorm.sql import plan as p
-from pystorm.sql.explain import describe
 from pystorm.sql.expr import Column, Expr, call, conjunction, ref
 from pystorm.sql.storm.aggregates import EXISTED, Grouping
 from pystorm.sql.storm.flows import Flow, listed, same
@@ -37,7 +36,7 @@ class Upserts:
         """Why the step's results cannot be written as they change."""
         if step is not self._base:
             return "only the outermost query can have one, as what is built on it could not change"
-        keys = listed(*map(describe, step.keys))
+        keys = listed(*map(str, step.keys))
         needed = (
             f"made of all the GROUP BY keys ({keys}) and no aggregate" if keys else "a constant"
         )
