@@ -16,7 +16,7 @@ _LEAST_WITHOUT_EXPONENT = 1e-4
 
 def text_lines(batch: Any) -> bytes | None:
     def plain(texts: Any) -> Any:
-        return None if batch.num_columns > 1 and _has_any(texts, b"\\\t\n\r") else texts
+        return None if batch.num_columns > 1 and has_any(texts, b"\\\t\n\r") else texts
 
     return _lines(batch, "\t", "\n", plain, ("True", "False", "None"))
 
@@ -26,9 +26,7 @@ def csv_lines(batch: Any, end: str = "\r\n") -> bytes | None:
     alone = batch.num_columns == 1
 
     def quoted(texts: Any) -> Any:
-        if _has_any(texts, b',"\r\n'):
-            inside = _concatenated(['"', pc.replace_substring(texts, '"', '""'), '"'])
-            texts = pc.if_else(pc.match_substring_regex(texts, '[,"\r\n]'), inside, texts)
+        texts = csv_quoted(texts)
         return pc.if_else(pc.equal(texts, ""), '""', texts) if alone else texts
 
     return _lines(batch, ",", end, quoted, ("true", "false", '""' * alone))
@@ -39,7 +37,7 @@ def tsv_lines(batch: Any) -> bytes | None:
 
     def escaped(texts: Any) -> Any:
         for special, letter in zip("\\\t\n\r", "\\tnr", strict=True):
-            if _has_any(texts, special.encode()):
+            if has_any(texts, special.encode()):
                 texts = pc.replace_substring(texts, special, f"\\{letter}")
         return texts
 
@@ -69,6 +67,18 @@ def _lines(
         if spelled is None:
             return None
         cells.append(spelled.fill_null(words[2]) if spelled.null_count else spelled)
+    return joined(cells, separator, end)
+
+
+def csv_quoted(texts: Any) -> Any:
+    if not has_any(texts, b',"\r\n'):
+        return texts
+    inside = _concatenated(['"', pc.replace_substring(texts, '"', '""'), '"'])
+    return pc.if_else(pc.match_substring_regex(texts, '[,"\r\n]'), inside, texts)
+
+
+def joined(cells: Sequence[Any], separator: str, end: str) -> bytes:
+    """The lines of some columns of text, in which nothing is NULL."""
     parts = [part for column in cells for part in (column, separator)]
     return _bytes_of(_concatenated([*parts[:-1], end]))
 
@@ -81,7 +91,7 @@ def _is_simple(kind: Any) -> bool:
 def float_texts(numbers: Any) -> Any:
     """Arrow's digits are Python's. Its exponents are not, and it leaves ".0" out."""
     tiny = pc.and_(pc.less(pc.abs(numbers), _LEAST_WITHOUT_EXPONENT), pc.not_equal(numbers, 0.0))
-    if tiny.true_count or _has_any(texts := numbers.cast(pa.string()), b"en"):
+    if tiny.true_count or has_any(texts := numbers.cast(pa.string()), b"en"):
         return None
     whole = pc.equal(pc.trunc(numbers), numbers)
     return _concatenated([texts, pc.if_else(whole, ".0", "")]) if whole.true_count else texts
@@ -91,7 +101,7 @@ def _concatenated(parts: Sequence[Any]) -> Any:
     return pc.binary_join_element_wise(*parts, "")
 
 
-def _has_any(texts: Any, specials: bytes) -> bool:
+def has_any(texts: Any, specials: bytes) -> bool:
     data = _bytes_of(texts)
     return any(special in data for special in specials)
 

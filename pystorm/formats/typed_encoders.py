@@ -114,7 +114,7 @@ def texts(array: Any, column: Column) -> Any:
     kind = array.type
     if types.is_floating(kind):
         array = _as_double(array)
-        if (plain := arrow_lines.floats(array)) is not None:
+        if (plain := arrow_lines.float_texts(array)) is not None:
             return plain
         return _each(array, lambda number: _NOT_FINITE.get(repr(number), repr(number)))
     if types.is_binary(kind):
