@@ -80,7 +80,7 @@ class Declaration:
                 raise cursor.error("A table can have only one WATERMARK.", at=at)
             at, name = cursor.mark(), cursor.name()
             cursor.expect("AS")
-            self._watermark = name, at, cursor.expression()
+            self._watermark = name, at, cursor.scalar()
         elif cursor.accept("PRIMARY", "KEY"):
             for name in cursor.listed(cursor.name):
                 self._set_key(name, at)
