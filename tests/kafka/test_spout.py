@@ -351,8 +351,24 @@ def test_a_deleted_topic_is_a_stall_and_one_made_anew_is_not_skipped_into(kafka,
     assert topic not in kafka.topics()
     kafka.topic(name=topic)
 
-    with pytest.raises(TopologyFailed, match="is 5, but it ends at 0"):
+    with pytest.raises(TopologyFailed, match="made anew"):
         cluster.wait("test", 30)
+
+
+def test_a_checkpoint_is_not_resumed_in_a_topic_that_was_made_anew(kafka, cluster):
+    topic, bolt = kafka.topic(), Values()
+    spout = KafkaSpout(topic, kafka.servers, until_end=True)
+    topology = chain(spout, bolt, config={"topology.guarantee": "exactly-once"})
+    kafka.write(topic, ["old"])
+    finish(cluster, topology)
+    kafka.delete(topic)
+    kafka.write(kafka.topic(name=topic), ["first", "second"])
+
+    with pytest.raises(TopologyFailed, match="made anew"):
+        finish(cluster, topology)
+    finish(cluster, topology.with_config({}, {"kafka.accept.gaps": True}))
+
+    assert list(bolt.seen) == ["old", "first", "second"]
 
 
 def test_a_reader_that_is_not_drained_stops_fetching(kafka):

@@ -28,6 +28,7 @@ from pystorm.connectors.kafka.cluster import (
 from pystorm.connectors.kafka.config import Address, ClientConfig
 from pystorm.connectors.kafka.loop import Loop
 from pystorm.connectors.kafka.records import Fetched, Records
+from pystorm.connectors.kafka.topic_ids import topic_ids
 from pystorm.connectors.kafka.topics import Topics
 from pystorm.topology.errors import Halt, PystormError
 
@@ -56,6 +57,8 @@ class Reader:
         self.loop = Loop()
         self.ends: dict[Partition, int] = {}
         """How far each partition that exists is known to reach. It is replaced, never resized."""
+        self.ids: dict[str, int] = {}
+        """Of the topics, likewise."""
         self._topics = topics
         self._share = task_index, task_count
         self._start = start
@@ -89,6 +92,7 @@ class Reader:
                     raise PystormError(message)
                 _logger.warning("%s Waiting for one.", message)
         leaders = self._leaders = {each: found[each] for each in found if self.owns(each)}
+        self.ids = await topic_ids(self.cluster, {topic for topic, _ in leaders})
         # A bounded read waits for open transactions, as committed records may lie behind them.
         committed = self._committed and not self._until_end
         self.ends = await self.cluster.offsets(leaders, LATEST, committed)
@@ -96,6 +100,16 @@ class Reader:
         if self._start == LATEST:
             return await self.cluster.offsets(leaders, LATEST, self._committed), beginnings
         return dict(beginnings), beginnings
+
+    def made_anew(self, others: Mapping[str, int]) -> set[str]:
+        """The topics whose ids differ from those of another time. Their offsets mean nothing."""
+        found = {topic for topic, id in self.ids.items() if others.get(topic, id) != id}
+        for topic in sorted(found):
+            self._accept(
+                f"The topic {topic!r} was made anew, and the old one may have had more.",
+                "its beginning",
+            )
+        return found
 
     def begin(self, positions: Mapping[Partition, int]) -> None:
         """After `locate`: start to fetch."""
@@ -198,6 +212,9 @@ class Reader:
         found = await self.cluster.leaders(self._topics.names)
         known = self.ends.__contains__ if self._until_end else self.owns
         leaders = self._leaders = {each: found[each] for each in found if known(each)}
+        ids = await topic_ids(self.cluster, {topic for topic, _ in leaders})
+        self.made_anew(ids)
+        self.ids = self.ids | ids
         for gone in self._troubles.keys() & (self._wanted.keys() - leaders.keys()):
             del self._troubles[gone]
         if not self._until_end:
@@ -286,11 +303,14 @@ class Reader:
             gap += f" {end}: the topic was made anew, or has lost records."
         else:
             raise ConnectionError(f"Kafka cannot serve {describe(partition)} at present.")
-        if not self._accept_gaps:
-            raise Halt(f"{gap} To go on from offset {first}, run with -c {ACCEPT_GAPS}=true.")
-        _logger.warning("%s Going on from offset %d.", gap, first)
+        self._accept(gap, f"offset {first}")
         if self._wanted[partition] == offset:
             self._add(Fetched(partition, first, b""))
+
+    def _accept(self, gap: str, place: str) -> None:
+        if not self._accept_gaps:
+            raise Halt(f"{gap} To go on from {place}, run with -c {ACCEPT_GAPS}=true.")
+        _logger.warning("%s Going on from %s.", gap, place)
 
     def _add(self, fetched: Fetched) -> None:
         self._bytes_in += fetched.size

@@ -27,6 +27,8 @@ _WATCH_SECS = 0.25
 _REGISTRY_PAUSE_SECS = 1.0
 _MOST_ROWS = 4096
 _OFFSET_BITS = 63
+_ID = -1
+"""In a snapshot, this partition of a topic has the topic's id."""
 
 
 class KafkaSpout(Spout):
@@ -102,20 +104,24 @@ class KafkaSpout(Spout):
         self._first = dict(self._positions)
 
     def restore(self, positions: Mapping[Partition, int]) -> None:
+        ids = {topic: id for (topic, index), id in positions.items() if index == _ID}
+        anew = self._reader.made_anew(ids)
+        positions = {each: at for each, at in _offsets(positions).items() if each[0] not in anew}
+        positions |= {each: at for each, at in self._beginnings.items() if each[0] in anew}
         self._positions |= self._topics.resume(positions, self._beginnings)
         self._first = dict(self._positions)
         self._positions |= {each: at for each, at in positions.items() if self._reader.owns(each)}
 
     def snapshot(self) -> dict[Partition, int]:
-        return dict(self._positions)
+        return self._positions | {(topic, _ID): id for topic, id in self._reader.ids.items()}
 
     def describe_snapshot(self, positions: Mapping[Partition, int]) -> str:
         return ", ".join(
-            f"{topic}[{index}] {at}" for (topic, index), at in sorted(positions.items())
+            f"{topic}[{index}] {at}" for (topic, index), at in sorted(_offsets(positions).items())
         )
 
     def committed(self, positions: Mapping[Partition, int]) -> None:
-        self._durable = positions
+        self._durable = _offsets(positions)
 
     def next_tuple(self) -> None:
         if not self._begun:
@@ -243,3 +249,7 @@ class KafkaSpout(Spout):
             lag.set(self._lag())
             self.report_stall(self._reader.trouble or self._registry_trouble)
             await asyncio.sleep(_WATCH_SECS)
+
+
+def _offsets(snapshot: Mapping[Partition, int]) -> dict[Partition, int]:
+    return {partition: at for partition, at in snapshot.items() if partition[1] != _ID}
