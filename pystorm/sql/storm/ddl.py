@@ -11,9 +11,9 @@ from pystorm.formats.typed import Column
 from pystorm.formats.typed_formats import Format, Kind
 from pystorm.sql import expr, types
 from pystorm.sql.binder import bind_expression
-from pystorm.sql.cursor import Cursor
+from pystorm.sql.cursor import Cursor, Query
 from pystorm.sql.errors import SqlError
-from pystorm.sql.script import Statement
+from pystorm.sql.script import Place, Statement
 from pystorm.sql.storm.locations import Files, Topic, Url
 from pystorm.sql.storm.tables import Table, Watermark
 from pystorm.sql.types import SqlType
@@ -35,11 +35,11 @@ class Declaration:
         self._statement, self._cursor = statement, cursor
         self._columns: dict[str, SqlType] = {}
         self._stored: list[Column] = []
-        self._key: tuple[str, Any] | None = None
-        self._watermark: tuple[str, Any, Any] | None = None
+        self._key: tuple[str, int] | None = None
+        self._watermark: tuple[str, int, Query] | None = None
         self._kinds: dict[str, Kind] = {}
         self._parallelism = 1
-        self._marks: dict[str, Any] = {"name": cursor.mark()}
+        self._marks: dict[str, int] = {"name": cursor.mark()}
         self.properties: dict[str, Any] = {}
         self.name = cursor.name()
         cursor.listed(self._element)
@@ -112,7 +112,7 @@ class Declaration:
             self._set_key(name, at)
             _ = cursor.accept("ASC") or cursor.accept("DESC") or cursor.accept("NOT", "ENFORCED")
 
-    def _set_key(self, name: str, at: Any) -> None:
+    def _set_key(self, name: str, at: int) -> None:
         if self._key:
             raise self._cursor.error(
                 f"A table's primary key is one column, and {self._key[0]} is that already. For "
@@ -189,13 +189,13 @@ class Declaration:
         form = f"WATERMARK FOR {name} AS {name} - INTERVAL '5' SECOND"
         raise self._cursor.error(f"A watermark has the form {form}.", at=at)
 
-    def _unknown_column(self, name: str, at: Any) -> SqlError:
+    def _unknown_column(self, name: str, at: int) -> SqlError:
         hint = did_you_mean(name, self._columns)
         return self._cursor.error(f"{self.name} has no column {name}.{hint}", at=at)
 
     @contextmanager
-    def _at(self, at: Any) -> Iterator[None]:
-        with self._statement.pointing_at(at):
+    def _at(self, at: int) -> Iterator[None]:
+        with Place(self._statement, at):
             try:
                 yield
             except InvalidTopology as error:

@@ -17,7 +17,7 @@ from pystorm.sql.errors import SqlError, warn
 from pystorm.sql.explain import explain
 from pystorm.sql.expr import Column, literal, ref
 from pystorm.sql.functions import GET_TIME
-from pystorm.sql.script import Statement, statements
+from pystorm.sql.script import Place, Statement, statements
 from pystorm.sql.storm.compiler import wire_query
 from pystorm.sql.storm.ddl import Declaration
 from pystorm.sql.storm.functions import load_function
@@ -70,7 +70,7 @@ class Script:
             if (found := servers_in(each.properties))
         }
         for statement, cursor in cursors:
-            with statement.pointing_at(0):
+            with Place(statement, 0):
                 if statement in declared:
                     self._add_table(declared[statement].table(servers))
                 plan = _NO_PLAN if statement in declared else self._read(statement, cursor)
@@ -142,7 +142,7 @@ class Script:
         if self.folder and str(self.folder) not in sys.path:
             sys.path.insert(0, str(self.folder))
         sql, zone = f"python_{len(self._functions)}", statement.dialect.time_zone
-        with statement.pointing_at(at):
+        with Place(statement, at):
             function = load_function(name, path, sql, zone)
         self.environment.functions.append(function)
         self._functions[name] = p.UserFunction(name, function.parameters, function.result, sql)
@@ -156,7 +156,7 @@ class Script:
         return did_you_mean(name, self._named) or " Declare it first, with CREATE EXTERNAL TABLE."
 
     def _insert(self, statement: Statement, cursor: Cursor) -> str:
-        with statement.pointing_at(cursor.mark()):
+        with cursor.place():
             if isinstance(found := self._find((cursor.name(),)), View):
                 raise SqlError("That is a view. INSERT writes to a table.")
         table: Table = found.source
@@ -164,7 +164,7 @@ class Script:
         at, query = cursor.mark(), cursor.query()
         cursor.end()
         plan = bind(query, self._find, self._functions)
-        with statement.pointing_at(at):
+        with Place(statement, at):
             if len(plan.columns) != len(names):
                 raise SqlError(
                     f"The query has {len(plan.columns)} columns, and {table.name} is to get "
