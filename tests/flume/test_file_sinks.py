@@ -20,7 +20,7 @@ from hdfs_native import Client
 
 from daemons import free_port
 from flume_agents import AgentProcess
-from hdfs_server import Hdfs
+from pystorm.flume.dataflow import read_spec
 from pystorm.flume.events import Events
 from pystorm.flume.sinks.escapes import Places, zone_named
 from pystorm.flume.sinks.hdfs import HdfsSink
@@ -28,20 +28,12 @@ from pystorm.flume.sinks.layouts import CODECS, WHOLE, SequenceFile, Text
 from pystorm.flume.sinks.rolling import CollectorSink, FileRollSink
 from pystorm.flume.sinks.simple import LoggerSink
 from pystorm.testing import run
-from support import PYSTORM, Rows, chain, wait_for
+from pystorm.topology.errors import PystormError
+from support import PYSTORM, ROOT, Rows, chain, wait_for
 
 NOW = 1340459193234
 STAMPED = {"timestamp": str(NOW), "host": "web1"}
 PLAIN = {"file_type": "DataStream", "roll_secs": 0, "roll_size": 0, "roll_count": 0}
-
-
-@pytest.fixture(scope="module")
-def hdfs(tmp_path_factory):
-    server = Hdfs(tmp_path_factory.mktemp("hdfs"))
-    try:
-        yield server.start()
-    finally:
-        server.stop()
 
 
 @pytest.fixture(params=["folder", "hdfs"])
@@ -359,6 +351,22 @@ def test_the_next_start_publishes_the_whole_records_that_a_kill_left(url, home):
     assert list((home / "flume/.in-use").iterdir()) == []
 
 
+def test_the_record_of_names_is_read_at_its_version_only(tmp_path, home):
+    with opened(hdfs_sink(tmp_path)):
+        (own,) = (home / "flume/.in-use").iterdir()
+    own.mkdir()
+    (tmp_path / "_a.1.tmp").write_bytes(b"whole\nto")
+    names = [[str(tmp_path), "_a.1.tmp", "a.", 1, "", "lines"]]
+
+    (own / "names").write_text(json.dumps({"version": 2, "names": names}))
+    with pytest.raises(PystormError, match="later pystorm"):
+        hdfs_sink(tmp_path).open()
+    (own / "names").write_text(json.dumps({"version": 1, "names": names}))
+    write(hdfs_sink(tmp_path))
+
+    assert files(tmp_path) == {"a.1": b"whole\n"}
+
+
 @pytest.mark.parametrize("limit", [10, 3000])
 def test_a_full_disk_tears_nothing_and_repeats_nothing(tmp_path, limit):
     """At 10 bytes not even the names can be recorded."""
@@ -473,6 +481,24 @@ def test_a_dataflow_copies_a_log(tmp_path):
         wait_for(lambda: list(tmp_path.glob("out/log*")))
         agent.finish()
     assert list(files(tmp_path / "out").values()) == [lines]
+
+
+def test_the_manuals_examples_run(tmp_path):
+    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/flume.md").read_text(), re.DOTALL))
+    scrub = "web.sources.log.interceptors"
+    more = f"{scrub} = i\n{scrub}.i.type = python\n{scrub}.i.function = mine.py:scrub\n"
+    (tmp_path / "flume.conf").write_text(blocks["properties"] + more)
+    (tmp_path / "mine.py").write_text(blocks["python"])
+    (tmp_path / "flow").write_text(blocks["text"])
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs/app.log").write_text("GET /health\nGET /\n")
+
+    with AgentProcess(tmp_path, "web", None, "--strict") as agent:
+        wait_for(lambda: list(tmp_path.glob("collected/day=*/_*")))
+        agent.finish()
+
+    assert list(files(tmp_path / "collected").values()) == [b"GET /\n"]
+    assert all(read_spec(tmp_path / "flow", node, strict=True).sinks for node in ("web1", "store"))
 
 
 def test_a_sink_is_an_ordinary_bolt(tmp_path):

@@ -93,9 +93,13 @@ class InUse:
         make_folder(state / unique)
         self._lock = _locked(state / unique)
         self._folder = Folder((state / unique).rename(state / f"{owner}-{unique}"))
-        for left in state.glob(f"{owner}-*"):
-            with suppress(BlockingIOError, FileNotFoundError):
-                self._adopt(Folder(left))
+        try:
+            for left in state.glob(f"{owner}-*"):
+                with suppress(BlockingIOError, FileNotFoundError):
+                    self._adopt(Folder(left))
+        except BaseException:
+            os.close(self._lock)
+            raise
 
     def record(self, names: Iterable[Name]) -> None:
         """Durable once it returns."""
