@@ -14,7 +14,20 @@ from pathlib import Path
 
 import psutil
 from broker import running_broker
-from racing import CACHE, HERE, PYSTORM, Side, check, heading, interleave, parser, race, row, run, wanted
+from racing import (
+    CACHE,
+    HERE,
+    PYSTORM,
+    Side,
+    check,
+    heading,
+    interleave,
+    parser,
+    race,
+    row,
+    run,
+    wanted,
+)
 
 PARTITIONS, PAGES, DIFFERENT = 4, 11, 100_003
 QUERIES = {

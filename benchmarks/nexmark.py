@@ -29,7 +29,9 @@ _WINDOWS = re.compile(r"TABLE\((\w+)\(TABLE (\w+), DESCRIPTOR\(TS\), INTERVAL '(
 
 def script(query, data, out, table):
     tables = [table(name, f"{COLUMNS[name]}, {WATERMARK}", data / name) for name in query.tables]
-    return ";\n".join([*tables, table("OUTCOME", query.result, out), f"INSERT INTO OUTCOME {query.sql}"])
+    return ";\n".join(
+        [*tables, table("OUTCOME", query.result, out), f"INSERT INTO OUTCOME {query.sql}"]
+    )
 
 
 def our_table(name, columns, folder):
@@ -111,8 +113,13 @@ def main():
         racing.heading("Query", "Rows", "pystorm, s", "Peak MB", "Flink 2.2, s", "Ratio")
         for name, query in queries.items():
             peaks = []
-            ways = {"pystorm": (our_table, partial(on_pystorm, peaks)), "Flink": (flink_table, flink)}
-            sides = [racing.Side(n, partial(attempt, query, data, *w)) for n, w in ways.items() if w[1]]
+            ways = {
+                "pystorm": (our_table, partial(on_pystorm, peaks)),
+                "Flink": (flink_table, flink),
+            }
+            sides = [
+                racing.Side(n, partial(attempt, query, data, *w)) for n, w in ways.items() if w[1]
+            ]
             ours, *theirs = racing.interleave(sides, options.repeat).values()
             ratios += [secs / ours for secs in theirs]
             beside = (f"{theirs[0]:.2f}", f"{ratios[-1]:.2f}") if theirs else ("", "")

@@ -57,7 +57,9 @@ _HOPS = f"""SELECT AUCTION, COUNT(*) AS NUM, window_start AS WS, window_end AS W
     GROUP BY AUCTION, window_start, window_end"""
 _BID = "AUCTION BIGINT, BIDDER BIGINT, PRICE {}, TS TIMESTAMP, EXTRA VARCHAR"
 QUERIES = {
-    "q0": Query(("BID",), _BID.format("BIGINT"), "SELECT AUCTION, BIDDER, PRICE, TS, EXTRA FROM BID"),
+    "q0": Query(
+        ("BID",), _BID.format("BIGINT"), "SELECT AUCTION, BIDDER, PRICE, TS, EXTRA FROM BID"
+    ),
     "q1": Query(
         ("BID",),
         _BID.format("DECIMAL(23, 3)"),

@@ -1,7 +1,7 @@
 """Writes made-up requests to the topic apache-logs, for errors.sql and slow.sql.
 
-    python make_logs.py --count 1000
-    pystorm sql errors.sql --local
+python make_logs.py --count 1000
+pystorm sql errors.sql --local
 """
 
 import argparse

@@ -47,7 +47,9 @@ def sql(
     for parameter in click.get_current_context().command.params:
         misplaced = parameter.name in (_ONLY_CLUSTER if local else _ONLY_LOCAL)
         if misplaced and options[str(parameter.name)]:
-            raise click.UsageError(f"{parameter.opts[-1]} goes {'without' if local else 'with'} --local.")
+            raise click.UsageError(
+                f"{parameter.opts[-1]} goes {'without' if local else 'with'} --local."
+            )
     if java:
         click.echo("Notice: --artifacts and --jars are ignored, as no Java is needed.", err=True)
     if workers:

@@ -146,10 +146,28 @@ def _as_header(group: str) -> str:
 
 
 _JODA = {
-    "yyyy": "%Y", "YYYY": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "MM": "%m", "M": "%m",
-    "dd": "%d", "d": "%d", "EEEE": "%A", "EEE": "%a", "HH": "%H", "H": "%H", "hh": "%I",
-    "h": "%I", "a": "%p", "mm": "%M", "ss": "%S", "SSS": "%f", "SSSSSS": "%f",
-    "Z": "%z", "ZZ": "%z",
+    "yyyy": "%Y",
+    "YYYY": "%Y",
+    "yy": "%y",
+    "MMMM": "%B",
+    "MMM": "%b",
+    "MM": "%m",
+    "M": "%m",
+    "dd": "%d",
+    "d": "%d",
+    "EEEE": "%A",
+    "EEE": "%a",
+    "HH": "%H",
+    "H": "%H",
+    "hh": "%I",
+    "h": "%I",
+    "a": "%p",
+    "mm": "%M",
+    "ss": "%S",
+    "SSS": "%f",
+    "SSSSSS": "%f",
+    "Z": "%z",
+    "ZZ": "%z",
 }
 
 

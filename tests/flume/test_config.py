@@ -261,7 +261,8 @@ def test_variables_are_filled_in_but_no_secret_is_shown(read, monkeypatch):
 
 def test_only_the_types_in_use_are_imported(read, tmp_path):
     read(changed(""))
-    code = "import sys, pystorm.flume.config as c; c.read_config('flume.conf', 'a'); print(*sys.modules)"
+    code = "import pystorm.flume.config as c; c.read_config('flume.conf', 'a')"
+    code += "; import sys; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"aiokafka", "aiohttp", "pyarrow", "numpy", "hdfs_native", "regex"} & set(loaded)
 

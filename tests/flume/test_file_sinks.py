@@ -251,8 +251,9 @@ public class Read {
             } else {
                 var reader = new SequenceFile.Reader(conf, SequenceFile.Reader.file(path));
                 var key = new LongWritable();
-                var value = (BinaryComparable) reader.getValueClass().getConstructor().newInstance();
-                out.append(reader.getValueClass().getSimpleName() + reader.getCompressionType());
+                Class<?> type = reader.getValueClass();
+                var value = (BinaryComparable) type.getConstructor().newInstance();
+                out.append(type.getSimpleName() + reader.getCompressionType());
                 while (reader.next(key, (Writable) value)) {
                     out.append(" " + key + ":");
                     out.append(HexFormat.of().formatHex(value.getBytes(), 0, value.getLength()));
@@ -484,7 +485,9 @@ def test_a_dataflow_copies_a_log(tmp_path):
 
 
 def test_the_manuals_examples_run(tmp_path):
-    blocks = dict(re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/flume.md").read_text(), re.DOTALL))
+    blocks = dict(
+        re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/flume.md").read_text(), re.DOTALL)
+    )
     scrub = "web.sources.log.interceptors"
     more = f"{scrub} = i\n{scrub}.i.type = python\n{scrub}.i.function = mine.py:scrub\n"
     (tmp_path / "flume.conf").write_text(blocks["properties"] + more)

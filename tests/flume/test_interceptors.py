@@ -55,7 +55,8 @@ def test_groups_become_headers(intercept):
 def test_a_time_in_the_body_becomes_the_timestamp(intercept):
     settings = (
         r"type regex_extractor; regex \\[(.*)]; serializers t; serializers.t.name timestamp; "
-        "serializers.t.type org.apache.flume.interceptor.RegexExtractorInterceptorMillisSerializer; "
+        "serializers.t.type org.apache.flume.interceptor.RegexExtractorInterceptorMillisSerializer"
+        "; "
         "serializers.t.pattern dd/MMM/yyyy:HH:mm:ss.SSS Z"
     )
     ((headers, _),) = intercept(settings, [b"[23/Jun/2012:15:46:33.234 +0200] GET /"])

@@ -1,10 +1,10 @@
 """The Avro source and sink, over sockets: against fixed bytes, each other and real Flume."""
 
-import socket
-import struct
 import re
 import select
 import signal
+import socket
+import struct
 import zlib
 from contextlib import closing, suppress
 from hashlib import md5

@@ -129,7 +129,10 @@ def test_a_mistaken_taildir_says_what_to_change(tmp_path, keys, message):
 def test_a_position_file_that_is_damaged_or_in_use_stops_the_start(tmp_path):
     source = tailing(tmp_path / "a", positionFile=tmp_path / "positions")
     (tmp_path / "positions").write_text('[{"inode": 1')
-    with pytest.raises(PystormError, match="positions cannot be read"), collecting(tmp_path, source):
+    with (
+        pytest.raises(PystormError, match="positions cannot be read"),
+        collecting(tmp_path, source),
+    ):
         pass
 
     (tmp_path / "positions").unlink()
@@ -152,7 +155,9 @@ def test_no_line_is_lost_or_torn_by_rotations_and_stops(tmp_path, folder, monkey
     def start():
         in_flight.clear()
         saved, interval = str(tmp_path / "positions"), rng.choice([0, 1000])
-        source = TaildirSource(["g"], {"g": f"{folder}/{pattern}"}, saved, write_pos_interval=interval)
+        source = TaildirSource(
+            ["g"], {"g": f"{folder}/{pattern}"}, saved, write_pos_interval=interval
+        )
         source.open()
         return source
 
@@ -269,7 +274,9 @@ def test_a_line_over_the_limit_alone_is_a_dead_letter(tmp_path, folder, caplog, 
 
 
 def test_a_command_is_split_at_whitespace_and_its_lines_are_as_a_files(tmp_path):
-    with collecting(tmp_path, {"type": "exec", "command": r"printf 'a\\r\\nb\\rc\\n\\377'"}) as kept:
+    with collecting(
+        tmp_path, {"type": "exec", "command": r"printf 'a\\r\\nb\\rc\\n\\377'"}
+    ) as kept:
         assert kept.awaited(3) == [b"'a", b"b\rc", b"\xff'"]
 
 

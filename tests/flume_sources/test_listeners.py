@@ -4,7 +4,6 @@ import http.client
 import json
 import random
 import socket
-import time
 from contextlib import ExitStack, closing
 from datetime import UTC, datetime, timedelta, timezone
 
@@ -15,7 +14,6 @@ from flume_ends import collecting, connect, rest_of
 from pystorm import PystormError
 from pystorm.flume.sources import server
 from pystorm.flume.sources.syslog_format import FIELDS, SyslogParser
-from support import wait_for
 
 
 @pytest.fixture

@@ -41,7 +41,9 @@ def events(random, count):
 
 def script(query, sink, folder=None):
     """A and B are streams, and D is a file. With a `folder`, all are files there."""
-    places = {name: f"file://{folder}/{name}" if folder else _ENDLESS.format(name) for name in "ABO"}
+    places = {
+        name: f"file://{folder}/{name}" if folder else _ENDLESS.format(name) for name in "ABO"
+    }
     return f"""CREATE EXTERNAL TABLE A ({_TIMED}) LOCATION '{places["A"]}'
 CREATE EXTERNAL TABLE B ({_TIMED}) LOCATION '{places["B"]}'
 CREATE EXTERNAL TABLE D ({EVENTS}) LOCATION 'file://{folder or "/nowhere"}/D'
@@ -50,7 +52,9 @@ INSERT INTO O {query}"""
 
 
 def table(rows):
-    return pa.Table.from_pylist([dict(zip(_SCHEMA.names, row, strict=True)) for row in rows], _SCHEMA)
+    return pa.Table.from_pylist(
+        [dict(zip(_SCHEMA.names, row, strict=True)) for row in rows], _SCHEMA
+    )
 
 
 def batch_result(query, tables):
@@ -71,8 +75,16 @@ def _plain_window(match):
             f"(SELECT {{}}(x.{time}) FROM {source} x, (SELECT r.*) y WHERE {near} AND {{}} AND NOT "
             f"EXISTS (FROM {source} y WHERE {near} AND y.{time} != x.{time} AND {{}}))"
         )
-        first = edge.format("max", f"r.{time} BETWEEN x.{time} AND 'infinity'", f"y.{time} BETWEEN x.{time} - {gap} AND x.{time}")
-        last = edge.format("min", f"x.{time} BETWEEN r.{time} AND 'infinity'", f"y.{time} BETWEEN x.{time} AND x.{time} + {gap}")
+        first = edge.format(
+            "max",
+            f"r.{time} BETWEEN x.{time} AND 'infinity'",
+            f"y.{time} BETWEEN x.{time} - {gap} AND x.{time}",
+        )
+        last = edge.format(
+            "min",
+            f"x.{time} BETWEEN r.{time} AND 'infinity'",
+            f"y.{time} BETWEEN x.{time} AND x.{time} + {gap}",
+        )
         return f"<SELECT *, {first} AS window_start, {last} + {gap} AS window_end FROM {source} r>"
     slide, size, offset = [*secs[:1] * (kind == "TUMBLE"), *secs, 0][:3]
     start = f"TIMESTAMP '1970-01-01' + to_seconds(n * {slide} + {offset})"

@@ -5,10 +5,10 @@ from collections import Counter
 from random import Random
 
 import pytest
-from sql.streaming import Streams, batch_result, events, script
 
 from pystorm.sql.storm import compile_script, operator, shelves
 from pystorm.testing import run
+from sql.streaming import Streams, batch_result, events, script
 
 
 def secs(*spans):
@@ -143,7 +143,9 @@ def test_so_do_operators_that_work_in_parts_and_from_disk(name, monkeypatch):
         assert Counter(streams.rows()) == wanted
 
 
-@pytest.mark.parametrize("name", [*ONLY_FINITE, "cascade", "window of a join", "window of a lookup"])
+@pytest.mark.parametrize(
+    "name", [*ONLY_FINITE, "cascade", "window of a join", "window of a lookup"]
+)
 def test_files_give_the_batch_result(name, tmp_path):
     query = (QUERIES | ONLY_FINITE)[name]
     _, tables, sink, wanted = case(name, query)
@@ -158,7 +160,9 @@ def test_files_give_the_batch_result(name, tmp_path):
 
 
 def test_the_last_upsert_of_each_key_is_the_batch_result():
-    query = f"SELECT COALESCE(K, '-') || COALESCE(CAST(V AS VARCHAR), '-'), {ALL} FROM A GROUP BY K, V"
+    query = (
+        f"SELECT COALESCE(K, '-') || COALESCE(CAST(V AS VARCHAR), '-'), {ALL} FROM A GROUP BY K, V"
+    )
     random, tables, sink, wanted = case("upserts", query)
 
     with Streams(query, sink.replace(",", " PRIMARY KEY,", 1)) as streams:

@@ -2,11 +2,11 @@
 
 import pyarrow as pa
 import pytest
-from sql.streaming import Streams, at, script
 
 from pystorm.sql.errors import SqlError
 from pystorm.sql.storm import compile_script
 from pystorm.sql.storm.buckets import BUCKET, with_buckets
+from sql.streaming import Streams, at, script
 
 TEN = "INTERVAL '10' SECOND"
 WINDOWS = {

@@ -136,7 +136,12 @@ def test_a_column_converts_as_its_values_would_alone(kind):
 
 def test_what_a_message_gives_depends_on_no_other():
     rng = random.Random(1)
-    columns = [column("INT", "A"), column("VARCHAR", "B"), column("ANY", "C"), column("DOUBLE", "D")]
+    columns = [
+        column("INT", "A"),
+        column("VARCHAR", "B"),
+        column("ANY", "C"),
+        column("DOUBLE", "D"),
+    ]
     values = ["1", "2.0", "2.5", '"3"', '"x"', "null", "true", '{"k":[1]}', "1e400", str(2**40)]
     keys = ["A", "A", "a", "B", "b", "C", "D", "d", "other", "\\u0041", 'q\\"', "B"]
     junk = [b"", b"[1]", b"{}{}", b"{", b'{"B":"\xff"}', b'{"C":"\xff"}', b"[" * 5000]
@@ -177,7 +182,9 @@ def test_what_is_written_reads_back_the_same(format):
     rng, columns = random.Random(2), [column(kind, kind) for kind in SAMPLES]
     for size in (1, 1, 30):
         nulls = {kind: [None] * (format.kind == "json" or kind != "VARCHAR") for kind in SAMPLES}
-        given = {k: pa.array(rng.choices(v + nulls[k], k=size), TYPES[k]) for k, v in SAMPLES.items()}
+        given = {
+            k: pa.array(rng.choices(v + nulls[k], k=size), TYPES[k]) for k, v in SAMPLES.items()
+        }
         batch = pa.record_batch(given)
 
         messages = format.encoder(columns).messages(batch)
@@ -189,7 +196,9 @@ def test_what_is_written_reads_back_the_same(format):
 def test_json_has_the_shortest_digits_and_iso_times():
     columns = [column(kind, kind) for kind in ("REAL", "DECIMAL", "TIMESTAMP")]
     values = 0.1, Decimal("1E-8"), datetime(2024, 1, 2, 3, 4, 5, 60000)
-    batch = pa.record_batch({c.name: pa.array([v], c.type) for c, v in zip(columns, values, strict=True)})
+    batch = pa.record_batch(
+        {c.name: pa.array([v], c.type) for c, v in zip(columns, values, strict=True)}
+    )
 
     assert Format().encoder(columns).messages(batch) == [
         b'{"REAL":0.1,"DECIMAL":0.00000001,"TIMESTAMP":"2024-01-02T03:04:05.060"}'

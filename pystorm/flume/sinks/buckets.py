@@ -21,7 +21,7 @@ from xxhash import xxh3_64_hexdigest
 from pystorm.flume.events import Events
 from pystorm.flume.sink import Sink
 from pystorm.flume.sinks.escapes import Places, Unplaceable
-from pystorm.flume.sinks.in_use import THREADS, InUse, Name
+from pystorm.flume.sinks.in_use import MAX_CLOSING, InUse, Name
 from pystorm.flume.sinks.layouts import Layout
 from pystorm.storage.folder_volume import FolderVolume
 from pystorm.storage.store import local_path
@@ -29,6 +29,7 @@ from pystorm.storage.volume import Growing, Volume
 from pystorm.topology.errors import PystormError
 from pystorm.topology.settings import home
 
+_THREADS = 16
 _SCAN_SECS = 0.1
 
 
@@ -110,7 +111,7 @@ class BucketSink(Sink):
             spare = resource.getrlimit(resource.RLIMIT_NOFILE)[0] // 4
             self._most_open = min(self._most_open, spare if spare > 0 else self._most_open)
         self._due, self._failing = math.inf, False
-        self._pool = ThreadPoolExecutor(THREADS, "write")
+        self._pool = ThreadPoolExecutor(_THREADS, "write")
         owner = xxh3_64_hexdigest(f"{self.topology_name}\0{self.component_name}".encode())
         state, rules = home() / "flume" / ".in-use", self.rules
         try:
@@ -278,7 +279,8 @@ class BucketSink(Sink):
                     self._in_use.record([file.name])
             file.growing.append(data)
             write.size = len(data)
-            if new and file.last:  # One batch may make more files than can be open at once.
+            # One batch may make more files than can be open at once.
+            if new and file.last and len(batch.writes) > MAX_CLOSING:
                 file.growing.close()
                 file.closed = True
         except Exception as error:

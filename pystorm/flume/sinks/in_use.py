@@ -26,10 +26,9 @@ from pystorm.storage.folder import Folder, make_folder
 from pystorm.storage.volume import Growing, Volume
 from pystorm.topology.errors import PystormError
 
-THREADS = 16
+MAX_CLOSING = 32
 _RECORD = "names"
 _VERSION = 1
-_MAX_WAITING = 4 * THREADS
 _BUSY_SECS = 0.05
 
 
@@ -82,7 +81,7 @@ class InUse:
     ) -> None:
         self._volume, self._logger = cache(volumes), logger
         self._retry_secs, self._tries = retry_secs, tries
-        self._pool = ThreadPoolExecutor(THREADS, "publish")
+        self._pool = ThreadPoolExecutor(MAX_CLOSING, "publish")
         self._running: dict[Future[None], _Unpublished] = {}
         self._resting: list[_Unpublished] = []
         self._names: set[Name] = set()
@@ -116,7 +115,7 @@ class InUse:
 
     def publish(self, name: Name, size: int | None, growing: Growing | None, exact: bool) -> None:
         """`exact` says that the file holds no more than `size`, and that no write has failed."""
-        while len(self._running) >= _MAX_WAITING:
+        while len(self._running) >= MAX_CLOSING:
             wait(self._running, return_when="FIRST_COMPLETED")
             self._collect()
         self._submit(_Unpublished(name, size, growing, exact))

@@ -126,7 +126,9 @@ class Declaration:
         clauses = "STORED", "LOCATION", "PARALLELISM", "TBLPROPERTIES"
         clause = next((each for each in clauses if cursor.at(each)), None)
         if clause is None or clause in self._marks:
-            raise cursor.error("Expected STORED AS, LOCATION, PARALLELISM or TBLPROPERTIES, once each.")
+            raise cursor.error(
+                "Expected STORED AS, LOCATION, PARALLELISM or TBLPROPERTIES, once each."
+            )
         cursor.expect(clause)
         self._marks[clause] = cursor.mark()
         with self._at(cursor.mark()):
@@ -164,7 +166,9 @@ class Declaration:
             raise SqlError("Only CSV and TSV have a header. Add STORED AS CSV before LOCATION.")
         separator = self.properties.get(f"{way}.tsv.delimiter", "\t") if kind == "tsv" else ","
         schema = self.properties.get(f"{way}.avro.schema", "")
-        return Format(kind, separator, schema if type(schema) is str else json.dumps(schema), header)
+        return Format(
+            kind, separator, schema if type(schema) is str else json.dumps(schema), header
+        )
 
     def _bound_watermark(self) -> Watermark | None:
         if not self._watermark:

@@ -55,7 +55,9 @@ class PythonFunction:
         function, required, label = self.function, self.required, f"its result type {self.result}"
         function = function().evaluate if isinstance(function, type) else function
         json = [at for at, each in enumerate(self.parameters) if each == types.ANY]
-        column = Column("", self.result.arrow, label, None, self.result == types.ANY, zone=self.zone)
+        column = Column(
+            "", self.result.arrow, label, None, self.result == types.ANY, zone=self.zone
+        )
         natural, fit = column.natural, fitter(column)
 
         def call(*values: Any) -> Any:
@@ -82,7 +84,10 @@ class PythonFunction:
 
         kinds = [each.duckdb for each in self.parameters]
         call.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-            [inspect.Parameter(f"a{at}", inspect.Parameter.POSITIONAL_ONLY) for at in range(len(kinds))]
+            [
+                inspect.Parameter(f"a{at}", inspect.Parameter.POSITIONAL_ONLY)
+                for at in range(len(kinds))
+            ]
         )
         connection.create_function(
             self.sql, call, kinds, self.result.duckdb, null_handling="special"
@@ -124,7 +129,9 @@ def _imported(path: str) -> Any:
     except AttributeError as error:
         if error.obj is not None and f".{error.name}" in path:
             hint = did_you_mean(str(error.name), dir(error.obj))
-            raise SqlError(f"There is no {error.name!r} in {path.rpartition(f'.{error.name}')[0]}.{hint}") from None
+            raise SqlError(
+                f"There is no {error.name!r} in {path.rpartition(f'.{error.name}')[0]}.{hint}"
+            ) from None
         problem: Exception = error
     except Exception as error:
         problem = error

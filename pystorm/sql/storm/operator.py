@@ -150,7 +150,9 @@ class Operator(StatefulBolt):
         ready = set().union(*(shelf.ready(watermark) for shelf in shelves.values()))
         sizes = {b: sum(shelf.size(b, watermark) for shelf in shelves.values()) for b in ready}
         for part in parts(sizes, PART_BYTES // self._program.swelling):
-            self._apply({name: shelf.give(part, watermark) for name, shelf in shelves.items()}, watermark)
+            self._apply(
+                {name: shelf.give(part, watermark) for name, shelf in shelves.items()}, watermark
+            )
             self._save(beyond=2 * PART_BYTES)
         for shelf in shelves.values() if watermark < END else ():
             shelf.expire(watermark)

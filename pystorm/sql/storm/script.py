@@ -171,7 +171,9 @@ class Script:
                     f"{len(names)}: {', '.join(names)}."
                 )
             given = dict(zip(names, plan.columns, strict=True))
-            casts = {name: _assigned(statement, table, name, given.get(name)) for name in table.columns}
+            casts = {
+                name: _assigned(statement, table, name, given.get(name)) for name in table.columns
+            }
         key = names.index(table.key) if table.key in names else None
         try:
             branches = wire_query(plan, self._wiring, table.name, key)
@@ -213,7 +215,9 @@ def _read(path: Path) -> str:
 
 
 def _target_columns(cursor: Cursor, table: Table) -> list[str]:
-    if not cursor.at("(") or any(cursor.at("(", word) for word in ("SELECT", "WITH", "VALUES", "(")):
+    if not cursor.at("(") or any(
+        cursor.at("(", word) for word in ("SELECT", "WITH", "VALUES", "(")
+    ):
         return list(table.columns)
     names: list[str] = []
 

@@ -128,7 +128,9 @@ class Shelf:
             return
         new = self._by_bucket(self._merged(self._take_loose()))
         old = {bucket: self._to_absorb(bucket, rows) for bucket, rows in new.items()}
-        for part in parts({bucket: sum(c.size for c in each) for bucket, each in old.items()}, PART_BYTES):
+        for part in parts(
+            {bucket: sum(c.size for c in each) for bucket, each in old.items()}, PART_BYTES
+        ):
             if chunks := [chunk for bucket in part for chunk in old[bucket]]:
                 added = pa.Table.from_batches([new[bucket] for bucket in part])
                 both = self._merged(pa.concat_tables([self._read(chunks), added]))
