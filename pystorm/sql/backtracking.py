@@ -24,7 +24,7 @@ def _extract(text: str, pattern: str, group: int) -> list[str | None]:
 
 
 # Each has its parameters' and its result's DuckDB types.
-FUNCTIONS: dict[str, tuple[Callable[..., Any], list[str], str]] = {
+FUNCTIONS: dict[str, tuple[Callable[..., Any], Any, Any]] = {
     "java_regex_find": (lambda s, p: bool(_compiled(p).search(s)), ["VARCHAR"] * 2, "BOOLEAN"),
     "java_regex_match": (lambda s, p: bool(_compiled(p).fullmatch(s)), ["VARCHAR"] * 2, "BOOLEAN"),
     "java_regex_split": (lambda s, p: _compiled(p).split(s), ["VARCHAR"] * 2, "VARCHAR[]"),

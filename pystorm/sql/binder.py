@@ -298,7 +298,7 @@ def _spans(kind: str, given: list[object]) -> tuple[timedelta, timedelta, timede
     slide, size, offset = spans[0], spans[required - 1], [*spans, timedelta()][required]
     if min(slide, size) <= timedelta() or size > slide * MAX_WINDOWS_PER_ROW:
         raise SqlError(
-            f"{kind} needs positive intervals, and {MAX_WINDOWS_PER_ROW:,} windows for a row at most."
+            f"{kind} needs positive intervals, and at most {MAX_WINDOWS_PER_ROW:,} windows a row."
         )
     return size, slide, offset
 

@@ -172,9 +172,9 @@ def _convert(value: Expr, target: SqlType, dialect: Dialect) -> Expr | None:
 
 def _number(value: Expr, target: SqlType, dialect: Dialect) -> Expr:
     source = value.type
-    if value.op == "literal" and type(value.value) is int:
-        if target.is_integer and fits(value.value, target):
-            return literal(value.value, target)
+    known = value.value if value.op == "literal" else None
+    if type(known) is int and target.is_integer and fits(known, target):
+        return literal(known, target)
     if target.is_float:
         return _plain(value, target, raises=source == t.DOUBLE)
     inner, dropping = "$0", loses_fraction(source, target)

@@ -56,7 +56,7 @@ class Select:
             outputs = [replace(entry, value=grouped(entry.value)) for entry in visible]
             order = [replace(key, value=grouped(key.value)) for key in order]
             bound.generated = [[(grouped(a), c) for a, c in added] for added in bound.generated]
-            if condition:
+            if having and condition:
                 self._filter(grouped(condition), having)
         for added in bound.generated:
             arrays, columns = zip(*added, strict=True)
@@ -215,7 +215,9 @@ class Select:
         limit, offset = self._node.args.get("limit"), self._node.args.get("offset")
         if limit or offset:
             count, skipped = _count(limit), _count(offset) or 0
-            self._plan = p.Limit(self._plan, count, skipped, at=place_of(limit or offset))
+            self._plan = p.Limit(
+                self._plan, count, skipped, at=place_of(limit or offset or self._node)
+            )
 
 
 @dataclass

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sqlglot import exp
-from sqlglot.tokens import TokenType
+from sqlglot.tokenizer_core import TokenType
 
 from pystorm.sql.errors import SqlError
 from pystorm.sql.operands import NAMES, Operands
@@ -61,7 +61,7 @@ class Cursor(Operands):
         definitions = self.separated(self._definition) if self.accept("WITH") else []
         node = self.placed(self._select)
         if parse_set_operation:
-            node = self._parse_set_operations(node)
+            node = self._parse_set_operations(node) or node
         return exp.With(this=node, expressions=definitions) if definitions else node
 
     def _definition(self) -> exp.Expr:
@@ -132,7 +132,9 @@ class Cursor(Operands):
 
     def _item(self) -> exp.Expr:
         if self.at("*"):
-            return self.placed(lambda: self.expect("*") or exp.Star())
+            star = self.placed(exp.Star)
+            self._advance()
+            return star
         value = self.value()
         if self.accept("AS") or self._curr.token_type in NAMES:
             value.meta["names"] = self.listed(self.name) if self.at("(") else [self.name()]

@@ -1,7 +1,7 @@
 """DuckDB, shut off from files, the network and extensions."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from os import PathLike
@@ -79,7 +79,7 @@ class Database:
                 for name in tables:
                     self.connection.unregister(name)
 
-    def batches(self, sql: str) -> Iterator[pa.RecordBatch]:
+    def batches(self, sql: str) -> Generator[pa.RecordBatch, None, None]:
         """Run a query as far as its rows are taken. Finish or close it before the next."""
         with evaluating(), self._relation(sql).to_arrow_reader(BATCH_ROWS) as reader:
             yield from reader
@@ -94,7 +94,8 @@ class Database:
 
         with self._lock:
             for name in FUNCTIONS.keys() - self._added:
-                self._first.create_function(name, *FUNCTIONS[name])
+                function, parameters, result = FUNCTIONS[name]
+                self._first.create_function(name, function, parameters, result)
                 self._added.add(name)
 
     def interrupt(self) -> None:

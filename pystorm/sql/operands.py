@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from sqlglot import exp
 from sqlglot.parser import Parser
-from sqlglot.tokens import TokenType
+from sqlglot.tokenizer_core import TokenType
 
 from pystorm.sql import literals
 from pystorm.sql.errors import SqlError

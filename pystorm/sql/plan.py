@@ -95,7 +95,8 @@ class Plan:
         return tuple(self._inputs().values())
 
     def with_inputs(self, *inputs: "Plan") -> Self:
-        return replace(self, **dict(zip(self._inputs(), inputs, strict=True)))
+        named: dict[str, Any] = dict(zip(self._inputs(), inputs, strict=True))
+        return replace(self, **named)
 
     def _inputs(self) -> dict[str, "Plan"]:
         return {name: value for name, value in vars(self).items() if isinstance(value, Plan)}

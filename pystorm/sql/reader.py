@@ -6,7 +6,7 @@ from decimal import Decimal
 from typing import NoReturn, TypeVar
 
 from sqlglot.parser import SENTINEL_NONE, Parser
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from pystorm.sql import types
 from pystorm.sql.errors import SqlError

@@ -7,7 +7,7 @@ Only the words of the grammar that we support are keywords. That leaves `user`, 
 import re
 from decimal import Decimal
 
-from sqlglot.tokens import Token, TokenType
+from sqlglot.tokenizer_core import Token, TokenType
 
 from pystorm.sql.script import Statement, lexemes
 

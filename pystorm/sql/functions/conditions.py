@@ -29,11 +29,10 @@ def comparable(op: str, dialect: Dialect, *args: Expr) -> list[Expr]:
         target = t.DOUBLE
     if target == t.DATE and any(_has_time(arg) for arg in args):
         target = t.TIMESTAMP
-    if target.is_numeric and all(arg.type.is_numeric for arg in args):
-        # A column beside a literal stays bare, so that a scan can heed the condition.
-        if target != t.FLOAT and sum(arg.op != "literal" for arg in args) == 1:
-            if all(arg.op in ("literal", "column") and arg.type != t.FLOAT for arg in args):
-                return list(args)
+    # A column beside literals stays bare, so that a scan can heed the condition.
+    bare = [arg.op for arg in args if arg.op != "literal"] == ["column"]
+    if bare and all(arg.type.is_numeric and arg.type != t.FLOAT for arg in args):
+        return list(args)
     loose = target == BOOLEAN and not dialect.is_storm
     fitted = [cast(arg, target, dialect) if loose else coerce(arg, target, dialect) for arg in args]
     if not all(fitted):

@@ -84,17 +84,22 @@ def _regex(pattern: Expr) -> "JavaRegex | None":
 
 
 def _run(
-    name: str, result: SqlType, regex: "JavaRegex | None", native: str | None, *args: Expr
+    name: str,
+    result: SqlType,
+    regex: "JavaRegex | None",
+    native: str | None,
+    *args: Expr,
+    last: str | None = None,
 ) -> Expr:
-    """`native` is RE2's way, if any. It has `args`, then the pattern as RE2 writes it."""
-    python = f"java_regex_{name}({slots(len(args) - (name == 'replace' and bool(native)))})"
+    """`native` is RE2's way, if any. It has `args`, then RE2's pattern, its exceptions and `last`."""
+    python = f"java_regex_{name}({slots(len(args))})"
     python += "[1]" * (name == "extract")
     if not (regex and regex.re2 is not None and native):
         return call(name, result, python, *args, raises=True)
     native = native.replace("PYTHON", python)
     if regex.re2_unless:
         native = f"CASE WHEN regexp_matches($0, ${len(args) + 1}) THEN {python} ELSE {native} END"
-    return call(name, result, native, *args, literal(regex.re2), literal(regex.re2_unless))
+    return call(name, result, native, *args, *map(literal, (regex.re2, regex.re2_unless, last)))
 
 
 def _matches(name: str, dialect: Dialect, text: Expr, pattern: Expr) -> Expr:
@@ -127,11 +132,10 @@ def _extract(_: Dialect, text: Expr, pattern: Expr, group: Expr | None = None) -
 @function("REGEXP_REPLACE", VARCHAR, VARCHAR, VARCHAR)
 def _replace(_: Dialect, text: Expr, pattern: Expr, new: Expr) -> Expr:
     regex = _regex(pattern)
-    if regex and new.op == "literal" and new.value is not None:
-        if (written := regex.re2_replacement(new.value)) is not None:
-            native = "regexp_replace($0, $4, $3, 'g')"
-            return _run("replace", VARCHAR, regex, native, text, pattern, new, literal(written))
-    return _run("replace", VARCHAR, regex, None, text, pattern, new)
+    known = new.op == "literal" and new.value is not None
+    written = regex.re2_replacement(new.value) if regex and known else None
+    native = None if written is None else "regexp_replace($0, $3, $5, 'g')"
+    return _run("replace", VARCHAR, regex, native, text, pattern, new, last=written)
 
 
 @function("SPLIT", VARCHAR, VARCHAR)

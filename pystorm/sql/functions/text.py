@@ -9,6 +9,7 @@ from pystorm.sql.types import BIGINT, BINARY, BOOLEAN, INT, VARCHAR
 
 MAX_BUILT_CHARACTERS = 10_000_000
 _FAR = 2**31 - 1
+_JOINED = "list_aggr({}, 'string_agg', '')"
 
 
 def _strings(name: str, dialect: Dialect, *args: Expr) -> list[Expr]:
@@ -51,8 +52,9 @@ def _concat_ws(dialect: Dialect, separator: Expr, *args: Expr) -> Expr:
     if all(arg.type == VARCHAR for arg in lists):
         return call("concat_ws", VARCHAR, f"concat_ws({slots(1 + len(lists))})", separator, *lists)
     items = ", ".join(f"[${i}]" if a.type == VARCHAR else f"${i}" for i, a in enumerate(lists, 1))
-    each = f"list_transform(list_filter(flatten([{items}]), lambda s: s IS NOT NULL), lambda s: $0 || s)"
-    template = f"substr(coalesce(array_to_string({each}, ''), ''), length($0) + 1)"
+    # The join passes over NULLs, and takes only a constant between the parts.
+    joined = _JOINED.format(f"list_transform(flatten([{items}]), lambda s: $0 || s)")
+    template = f"substr(coalesce({joined}, ''), length($0) + 1)"
     return call("concat_ws", VARCHAR, template, separator, *lists)
 
 
@@ -73,8 +75,7 @@ def _substring(dialect: Dialect, value: Expr, start: Expr, count: Expr | None = 
     [value] = _strings("SUBSTRING", dialect, value)
     count = count or literal(_FAR, BIGINT)
     args, binary = (value, start, count), value.type == BINARY
-    known = [arg.value if arg.op == "literal" else None for arg in (start, count)]
-    if not binary and None not in known and 0 < known[0] <= _FAR and 0 <= known[1] <= _FAR:
+    if not binary and all(n.op == "literal" and 0 < (n.value or 0) <= _FAR for n in (start, count)):
         return call("substring", VARCHAR, "substr($0, $1, $2)", *args)
     first, wanted = f"greatest(least($1, {_FAR}), -{_FAR})", f"least($2, {_FAR})"
     if dialect.is_hive:
@@ -104,7 +105,8 @@ def _overlay(
     gone = "$3" if count else _size(new, "$1")
     message = "'OVERLAY cannot start at ' || $2 || ' and replace ' || " + gone
     template = (
-        f"CASE WHEN $0 || $1 IS NULL THEN NULL WHEN $2 < 1 OR {gone} < 0 THEN {failure(message, value.type)} "
+        "CASE WHEN $0 IS NULL OR $1 IS NULL THEN NULL "
+        f"WHEN $2 < 1 OR {gone} < 0 THEN {failure(message, value.type)} "
         f"ELSE ($0)[1:$2 - 1] || $1 || ($0)[$2 + {gone}:] END"
     )
     return call(
@@ -122,7 +124,8 @@ def _position(dialect: Dialect, needle: Expr, value: Expr, start: Expr | None = 
     needle, value = _strings("POSITION", dialect, needle, value)
     if value.type == BINARY:
         # One character for each byte.
-        template = "coalesce(array_to_string(list_transform(regexp_extract_all(hex($0), '..'), lambda b: chr(('0x1' || b)::INT)), ''), left(hex($0), 0))"
+        each = "list_transform(regexp_extract_all(hex($0), '..'), lambda b: chr(('0x1' || b)::INT))"
+        template = f"coalesce({_JOINED.format(each)}, hex($0))"
         needle, value = (call("hex", VARCHAR, template, arg) for arg in (needle, value))
     if not start:
         return call("position", INT, "CAST(strpos($1, $0) AS INT)", needle, value)
@@ -150,7 +153,7 @@ def _initcap(dialect: Dialect, value: Expr) -> Expr:
     words, others = (r"\S+", r"\s+") if dialect.is_hive else ("[A-Za-z0-9]+", "[^A-Za-z0-9]+")
     word = f"CASE WHEN regexp_full_match(w, '{words}') THEN upper(w[1]) || lower(w[2:]) ELSE w END"
     pieces = f"list_transform(regexp_extract_all($0, '{words}|{others}'), lambda w: {word})"
-    return call("initcap", VARCHAR, f"coalesce(array_to_string({pieces}, ''), $0)", value)
+    return call("initcap", VARCHAR, f"coalesce({_JOINED.format(pieces)}, $0)", value)
 
 
 def _bounded(size: str, sql: str) -> str:
