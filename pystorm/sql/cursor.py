@@ -26,25 +26,34 @@ class Query:
 
 @dataclass(frozen=True)
 class Source:
-    """Where the leading FROM of a multi-insert starts. Each branch reads it again."""
+    """Where the WITH and the FROM before an INSERT start, if given. Each branch reads them again."""
 
-    index: int
+    definitions: int | None
+    rows: int | None
 
 
 class Cursor(Operands):
-    _source: Source | None = None
+    _source: int | None = None
     _parts = 0
 
     def query(self, source: Source | None = None) -> Query:
-        self._source, self._parts = source, 0
-        self.mentioned = []
+        self._parts, self.mentioned, definitions = 0, [], []
+        if source and source.definitions is not None:
+            resume = self._index
+            self._retreat(source.definitions)
+            definitions = self._definitions()
+            self._retreat(resume)
+        self._source = source.rows if source else None
         tree = self._parse_select()
+        tree = exp.With(this=tree, expressions=definitions) if definitions else tree
         return Query(tree, self.statement, tuple(self.mentioned))
 
     def source(self) -> Source:
-        source = Source(self._index)
-        self._from(exp.Select())
-        return source
+        start = self._index
+        definitions = start if self._definitions() else None
+        if (rows := self._index if self.at("FROM") else None) is not None:
+            self._from(exp.Select())
+        return Source(definitions, rows)
 
     def scalar(self) -> Query:
         return Query(self.value(), self.statement)
@@ -56,13 +65,16 @@ class Cursor(Operands):
 
     def _parse_select(self, *args: Any, parse_set_operation: bool = True, **options: Any) -> Any:
         self._count_part()
-        if self.at("WITH", "RECURSIVE"):
-            raise self.error("WITH RECURSIVE is not supported.")
-        definitions = self.separated(self._definition) if self.accept("WITH") else []
+        definitions = self._definitions()
         node = self.placed(self._select)
         if parse_set_operation:
             node = self._parse_set_operations(node) or node
         return exp.With(this=node, expressions=definitions) if definitions else node
+
+    def _definitions(self) -> list[exp.Expr]:
+        if self.at("WITH", "RECURSIVE"):
+            raise self.error("WITH RECURSIVE is not supported.")
+        return self.separated(self._definition) if self.accept("WITH") else []
 
     def _definition(self) -> exp.Expr:
         alias = self._alias(self.name())
@@ -76,9 +88,9 @@ class Cursor(Operands):
             rows = self.separated(self._row)
             return exp.Subquery(this=exp.Values(expressions=rows))
         select, hive = exp.Select(), self.statement.dialect.is_hive
-        if source := self._source:
+        if (source := self._source) is not None:
             self._source, resume = None, self._index
-            self._retreat(source.index)
+            self._retreat(source)
             self._from(select)
             self._retreat(resume)
         elif hive and self.at("FROM"):
