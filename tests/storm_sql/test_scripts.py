@@ -6,12 +6,13 @@ from datetime import datetime
 
 import pytest
 
-from pystorm import Secret, TopologyFailed
+from pystorm import Secret
 from pystorm.engine.values import unpack
 from pystorm.sql.errors import SqlError, collected_warnings
 from pystorm.sql.storm import compile_script
 from pystorm.sql.storm.script import Script
 from pystorm.testing import run
+from pystorm.topology.errors import PystormError
 from support import pystorm
 
 # Nothing here connects to it.
@@ -287,5 +288,5 @@ def test_explain_prints_each_statement_and_its_plan(tmp_path):
 def test_a_missing_source_file_stops_the_run(tmp_path):
     script = f"CREATE EXTERNAL TABLE T (A INT) LOCATION 'file://{tmp_path}/none';"
 
-    with pytest.raises((TopologyFailed, Exception), match="no file at"):
+    with pytest.raises(PystormError, match="no file at"):
         run(compile_script(f"{script}INSERT INTO T SELECT A FROM T", inputs={}))

@@ -90,7 +90,7 @@ class FileTableSpout(FileSpout):
     """Of local files, or of those under an hdfs:// URL."""
 
     def __init__(
-        self, pattern: str, columns: Sequence[Column], format: Format, follow: bool
+        self, columns: Sequence[Column], format: Format, pattern: str, follow: bool
     ) -> None:
         self.pattern, self.finite, self._split = pattern, not follow, True
         self.outputs = [column.name for column in columns]
