@@ -1,7 +1,9 @@
 """A Drill session on a test's broker."""
 
 import json
+from contextlib import suppress
 
+import psutil
 import pyarrow as pa
 
 from pystorm.sql.drill import DrillSession
@@ -15,6 +17,14 @@ def plugin(servers, **more):
 
 def point_at(servers, name="kafka", **more):
     Plugins().save(Plugin.parse(name, plugin(servers, **more)))
+
+
+def query_processes():
+    found = []
+    for each in psutil.Process().children():
+        with suppress(psutil.NoSuchProcess):
+            found += [each] * ("pystorm.sql.drill.child" in each.cmdline())
+    return found
 
 
 class Drill:

@@ -7,12 +7,11 @@ import subprocess
 import sys
 import threading
 
-import psutil
 import pyarrow as pa
 import pytest
 
 from daemons import free_port
-from drilling import Drill, point_at
+from drilling import Drill, point_at, query_processes
 from pystorm.sql.drill import DrillSession, pieces, query, scan
 from pystorm.sql.drill.options import ALL_TEXT, READER, SKIP, UNION
 from pystorm.sql.drill.pushdown import Pushdown
@@ -145,15 +144,14 @@ def test_pushdown_never_changes_a_result(drill, monkeypatch):
         "SELECT a.n FROM (SELECT * FROM {} ORDER BY n, 3, 4 LIMIT 20) a WHERE %(a)s",
         "SELECT a.n FROM {} a WHERE %(a)s UNION ALL SELECT b.n FROM {} b WHERE %(b)s",
     ]
-    queries = [rng.choice(shapes) % {name: condition(2, name) for name in "ab"} for _ in range(60)]
-    sizes = list(map(drill.scanned, queries))
-    narrowed = [sorted(drill.rows(sql), key=repr) for sql in queries]
+    queries = [rng.choice(shapes) % {name: condition(2, name) for name in "ab"} for _ in range(120)]
+    whole = drill.scanned("SELECT n FROM {}")
+    narrowed = {sql: sorted(drill.rows(sql), key=repr) for sql in queries if drill.scanned(sql) < whole}
     monkeypatch.setattr(Pushdown, "of_all", lambda self, conditions: self.snapshot)
 
-    for sql, rows in zip(queries, narrowed, strict=True):
+    for sql, rows in narrowed.items():
         assert rows == sorted(drill.rows(sql), key=repr), sql
-    assert sum(size < max(sizes) for size in sizes) > 15
-    assert sum(map(bool, narrowed)) > 30
+    assert sum(map(bool, narrowed.values())) > 15
 
 
 def test_metadata_and_unknown_names(flags, kafka):
@@ -322,9 +320,7 @@ def test_several_processes_agree_on_types_that_only_late_messages_show(drill, mo
     drill.kafka.write(drill.topic, ["[1]"])
     with fails("not an object"):
         drill.table("SELECT count(*) FROM {}")
-    assert not [
-        each for each in psutil.Process().children() if "drill.child" in str(each.cmdline())
-    ]
+    assert not query_processes()
 
 
 def test_a_limit_reads_only_as_far_as_it_must(drill, monkeypatch):

@@ -6,13 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from urllib.parse import urlsplit
 
-import psutil
 import pytest
 from playwright.sync_api import expect
 
 from browser import page as page
 from daemons import Cluster, free_port
-from drilling import Drill, plugin, point_at
+from drilling import Drill, plugin, point_at, query_processes
 from pystorm.cli.drill_pages import add_drill_pages
 from pystorm.sql.drill.options import ALL_TEXT, READER
 from pystorm.sql.drill.plugins import Plugins
@@ -50,10 +49,6 @@ def site(request):
     with closing(DrillSite(getattr(request, "param", {}))) as running:
         yield running
     wait_for(lambda: not query_processes())
-
-
-def query_processes():
-    return [each for each in psutil.Process().children() if "drill.child" in str(each.cmdline())]
 
 
 def test_queries(site, drill):
@@ -134,13 +129,14 @@ def test_plugins(site, home):
     config = plugin("127.0.0.1:1", **{"any.property": 5}) | {"enabled": True}
 
     assert [each["name"] for each in site.json("/storage.json")[1]] == ["kafka"]
+    (home / "storage").mkdir(0o755)
     assert site.put(config, "Second") == (200, SUCCESS)
     assert site.json("/storage/second/enable/false", "POST") == (200, SUCCESS)
     assert site.json("/storage/second.json")[1] == {
         "name": "second",
         "config": config | {"enabled": False},
     }
-    assert (home / "storage/second.json").stat().st_mode & 0o777 == 0o600
+    assert (home / "storage").stat().st_mode & 0o777 == 0o700
     for name, bad in [
         ("x", config | {"type": "file"}),
         ("x", plugin("http://x")),
@@ -211,8 +207,13 @@ def test_a_result_has_a_limit_and_a_caller_who_leaves_ends_the_query(site, drill
     wait_for(lambda: not query_processes())
 
 
-def test_the_pages_of_a_running_ui(page, drill, kafka, tmp_path):
-    drill.make_json({MARKUP: MARKUP, "n": 1}, {"n": 2}, {"n": 3})
+@pytest.fixture
+def marked(drill):
+    """Made before the browser starts, whose event loop would be in the Kafka client's way."""
+    return drill.make_json({MARKUP: MARKUP, "n": 1}, {"n": 2}, {"n": 3}).topic
+
+
+def test_the_pages_of_a_running_ui(marked, page, kafka, tmp_path):
     point_at(f"127.0.0.1:{free_port()}")
     with closing(Cluster(tmp_path / "cluster")) as cluster:
         daemon = cluster.dev_cluster(**{"ui.port": (port := free_port())})
@@ -232,7 +233,7 @@ def test_the_pages_of_a_running_ui(page, drill, kafka, tmp_path):
         expect(page.locator("#enabled")).to_contain_text(kafka.servers)
 
         page.get_by_role("link", name="Query").click()
-        page.get_by_label("SQL").fill(f"SELECT * FROM `{drill.topic}`")
+        page.get_by_label("SQL").fill(f"SELECT * FROM `{marked}`")
         page.get_by_label("Rows, at most").fill("2")
         page.get_by_role("button", name="Run").click()
         expect(page.locator("#result h2")).to_contain_text("The first 2 rows")

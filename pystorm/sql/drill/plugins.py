@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import msgspec
 
-from pystorm.storage.folder import Folder
+from pystorm.storage.folder import Folder, make_folder
 from pystorm.topology.errors import PystormError, did_you_mean
 from pystorm.topology.secret import Secret
 from pystorm.topology.settings import home, is_private
@@ -114,6 +114,9 @@ class Plugins:
     def save(self, plugin: Plugin) -> None:
         text = json.dumps(plugin.config(reveal=True) | {"version": _VERSION}, indent=2)
         file = self._files().get(plugin.name, f"{plugin.name}.json")
+        make_folder(self._folder.path)
+        # It may have been made by hand, and its files hold passwords.
+        self._folder.path.chmod(0o700)
         self._folder.write(file, f"{text}\n".encode())
 
     def save_from_afar(self, plugin: Plugin) -> None:

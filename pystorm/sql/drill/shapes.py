@@ -4,6 +4,7 @@ Each piece of a scan becomes Arrow arrays of the types that it alone suggests, a
 it held. The shapes are merged, in any order, and the pieces are then widened to the common types.
 """
 
+import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -115,17 +116,18 @@ class Builder:
         classes = {list if cls is tuple else cls for cls in present} - {NoneType}
         if path in self.as_json:
             shape.as_json, classes = True, {str}
-            values = [None if each is None else json_encoder.encode(each) for each in values]
+            values = [None if each is None else _json(each) for each in values]
         elif self.options.all_text and classes & {bool, int, float}:
             values, classes = list(map(_text, values)), classes - {bool, int, float} | {str}
         elif self.options.doubles and int in classes:
             values = [_double(each) if type(each) is int else each for each in values]
             classes = classes - {int} | {float}
         shape.classes = classes
-        shape.sprawling = len(path) > MOST_DEPTH
+        shape.sprawling = len(path) > MOST_DEPTH and bool(classes & {list, dict})
         if int in classes:
             whole = values if present == {int} else [each for each in values if type(each) is int]
-            if not -_EXACT <= (least := min(whole)) <= (most := max(whole)) <= _EXACT:
+            least, most = min(whole), max(whole)
+            if max(-least, most) > _EXACT:
                 shape.huge = not -(1 << 63) <= least <= most < 1 << 63
                 shape.inexact = any(_double(each) != each for each in whole)
                 if shape.kind(self.options.unions) is float:
@@ -193,6 +195,13 @@ def widened(array: pa.Array, kind: pa.DataType) -> pa.Array:
 def member(objects: pa.StructArray, key: str, kind: pa.DataType) -> pa.Array:
     index = objects.type.get_field_index(key)
     return pa.nulls(len(objects), kind) if index < 0 else widened(objects.field(index), kind)
+
+
+def _json(value: Any) -> bytes:
+    """NaN and the infinities become text, where msgspec alone would write null."""
+    if b"null" in (text := json_encoder.encode(value)):
+        return json_encoder.encode(json.loads(json.dumps(value), parse_constant=str))
+    return text
 
 
 def _text(value: Any) -> Any:
