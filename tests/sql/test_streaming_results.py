@@ -124,10 +124,10 @@ def test_streams_give_the_batch_result(name):
         early = len(streams.rows())
         streams.close_all_windows()
 
+        assert not streams.errors
+        assert not streams.dead_letters
         assert Counter(streams.rows()) == wanted
         assert early > wanted.total() // 2
-        assert not streams.dead_letters
-        assert not streams.errors
 
 
 @pytest.mark.parametrize("name", ["hop", "session", "FULL interval join", "FULL window join"])
