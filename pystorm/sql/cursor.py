@@ -208,7 +208,8 @@ class Cursor(Operands):
         node = self.placed(self._table)
         if self.peek() in ("TABLESAMPLE", "MATCH_RECOGNIZE", "PIVOT", "UNPIVOT", "FOR"):
             raise self.error(f"{self.peek()} is not supported after a table.")
-        if self.accept("AS") or self._curr.token_type in NAMES:
+        script = self.statement.dialect.is_hive and self.peek() in ("MAP", "REDUCE")
+        if self.accept("AS") or (self._curr.token_type in NAMES and not script):
             node.set("alias", self._alias(self.name()))
         return node
 

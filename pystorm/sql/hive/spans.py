@@ -1,0 +1,80 @@
+"""Lines and fields as offsets into a piece's bytes. Only fields that a query uses are copied."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+Offsets = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+Bytes = NDArray[np.uint8]
+
+LF = 10
+_BLOCK_BYTES = 1 << 18
+"""What is made of this many bytes stays in the processor's cache."""
+
+
+def blocks(data: Bytes) -> list[Bytes]:
+    return [data[at : at + _BLOCK_BYTES] for at in range(0, len(data) or 1, _BLOCK_BYTES)]
+
+
+def positions(data: Bytes, byte: int) -> Offsets:
+    found = (np.flatnonzero(block == byte) for block in blocks(data))
+    return np.concatenate([each + number * _BLOCK_BYTES for number, each in enumerate(found)])
+
+
+def flags(booleans: Any) -> Flags:
+    """NULL is false."""
+    return booleans.fill_null(False).to_numpy(zero_copy_only=False)  # type: ignore[no-any-return]
+
+
+def is_utf8(data: bytes) -> bool:
+    whole = Spans(np.frombuffer(data, np.uint8), np.array([0]), np.array([len(data)]))
+    try:
+        whole.texts().validate(full=True)
+    except pa.ArrowInvalid:
+        return False
+    return True
+
+
+@dataclass(frozen=True)
+class Spans:
+    data: Bytes
+    starts: Offsets
+    ends: Offsets
+    present: Flags | None = None
+    """False for a NULL, whose offsets mean nothing."""
+
+    @classmethod
+    def lines(cls, text: bytes) -> Self:
+        data = np.frombuffer(text, np.uint8)
+        ends = positions(data, LF)
+        return cls(data, np.concatenate([[0], ends + 1])[:-1], ends)
+
+    def __len__(self) -> int:
+        return len(self.starts)
+
+    def __getitem__(self, rows: Any) -> Self:
+        present = None if self.present is None else self.present[rows]
+        return replace(self, starts=self.starts[rows], ends=self.ends[rows], present=present)
+
+    def binary(self) -> Any:
+        """As an Arrow array. The spans that are present must be in order."""
+        count, present = len(self), self.present
+        if present is not None and present.all():
+            present = None
+        offsets = np.zeros(2 * count + 1, np.int32)
+        offsets[1::2], offsets[2::2] = self.starts, self.ends
+        if present is not None:
+            offsets[1:][~present.repeat(2)] = 0
+            np.maximum.accumulate(offsets, out=offsets)
+        # The data as one array without a copy: every other value is a gap between two spans.
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self.data)]
+        both = pa.Array.from_buffers(pa.binary(), 2 * count, buffers)
+        wanted = np.arange(1, 2 * count, 2, np.int32)
+        return both.take(pa.array(wanted, mask=None if present is None else ~present))
+
+    def texts(self) -> Any:
+        return self.binary().view(pa.string())
