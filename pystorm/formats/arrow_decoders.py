@@ -74,6 +74,11 @@ class ArrowTextDecoder(_ArrowFirst, TextDecoder):
 
 
 class ArrowCsvDecoder(_ArrowFirst, CsvDecoder):
+    def skim(self, data: bytes, last: bool = True, one: bool = False) -> Decoded:
+        if b'"' in data and not one and _matches(data, self._well_quoted):
+            return Decoded([], [], len(data))
+        return super().skim(data, last, one)
+
     def _arrays(self, data: bytes) -> list[Any]:
         from pyarrow import csv
 

@@ -15,7 +15,7 @@ from pystorm.connectors.files.feed import Batch
 from pystorm.connectors.files.reader import Reader
 from pystorm.storage.hdfs import locate
 from pystorm.topology.components import Component
-from pystorm.topology.errors import PystormError
+from pystorm.topology.errors import Halt, PystormError
 
 _LOOK_SECS = 1.0
 _RETRY_SECS = 0.5
@@ -46,13 +46,24 @@ class HdfsFile:
     """What a reader needs of a `Path`."""
 
     def __init__(self, hdfs: Hdfs, status: Any) -> None:
-        self.hdfs, self.path = hdfs, status.path
+        self.hdfs, self.path, self._block = hdfs, status.path, status.blocksize
         self.suffix = PurePosixPath(self.path).suffix
         times = {"st_mtime_ns": status.modification_time * 10**6}
         self.status = os.stat_result((stat.S_IFREG, *[0] * 5, status.length, 0, 0, 0), times)
 
     def __str__(self) -> str:
         return f"{self.hdfs.service.name}{self.path}"
+
+    def is_closed(self) -> bool:
+        """The client cannot ask. But only the full blocks of an open file can be read, and no harm
+        is done if those end with a line."""
+        size = self.status.st_size
+        try:
+            if not size or self.hdfs.call(lambda fs: len(fs.read(self.path))) < size:
+                return False
+            return size % self._block > 0 or self.read(size - 1, 1) == b"\n"
+        except FileNotFoundError:
+            return False
 
     def read(self, offset: int, size: int) -> bytes:
         if (size := min(size, self.status.st_size - offset)) <= 0:
@@ -103,6 +114,7 @@ class HdfsReader(Reader):
         self._folder = PurePosixPath(
             *takewhile(lambda part: not glob.has_magic(part), PurePosixPath(hdfs.pattern).parts)
         )
+        self._closed: dict[bytes, tuple[int, int]] = {}
         super().__init__(*arguments)
         if not self._found and not follow:
             raise PystormError(f"There is no closed file at {self._pattern!r}. Check the path.")
@@ -113,22 +125,30 @@ class HdfsReader(Reader):
             look_at = time.monotonic() + _LOOK_SECS
             while time.monotonic() < look_at:
                 yield None
-            found = self._list()
-            if _sizes(found) != _sizes(self._found):
+            before, found = self._closed, self._list()
+            if self._closed != before:
                 positions, self._found = self.snapshot(), found
                 self.restore(positions)
                 yield from super().batches()
 
     def _list(self) -> dict[bytes, tuple[Path, os.stat_result]]:
+        with self._layout.explained(self._pattern, Halt):
+            return self._closed_files()
+
+    def _closed_files(self) -> dict[bytes, Any]:
         found: dict[bytes, Any] = {}
+        self._present = set[bytes]()
         for status in sorted(self._statuses(), key=lambda each: each.path):
             path, file = PurePosixPath(status.path), HdfsFile(self._hdfs, status)
             named = path == self._folder
             unfinished = path.name.startswith((".", "_")) or path.suffix == ".tmp"
-            if status.isdir or (unfinished and not named) or _may_be_open(file, status):
+            if status.isdir or (unfinished and not named):
                 continue
-            name = path.name if named else path.relative_to(self._folder)
-            found[os.fsencode(name)] = file, file.status
+            name = os.fsencode(path.name if named else path.relative_to(self._folder))
+            self._present.add(name)
+            if self._closed.get(name) == _version(file.status) or file.is_closed():
+                found[name] = file, file.status
+        self._closed = {name: _version(status) for name, (_, status) in found.items()}
         return found
 
     def _statuses(self) -> list[Any]:
@@ -138,19 +158,11 @@ class HdfsReader(Reader):
             return self._hdfs.call(lambda fs: list(getattr(fs, listing)(pattern)))  # type: ignore[no-any-return]
         except FileNotFoundError:
             return []
-        except OSError as error:
-            raise PystormError(f"{self._pattern} cannot be listed. {error}") from None
 
     def _exists(self, name: bytes) -> bool:
-        return False
+        """One that is open again, for appending, is not listed and keeps its marks."""
+        return name in self._present
 
 
-def _may_be_open(file: HdfsFile, status: Any) -> bool:
-    """An open file's length counts only its full blocks."""
-    if status.length % status.blocksize:
-        return False
-    return not status.length or file.read(status.length - 1, 1) != b"\n"
-
-
-def _sizes(found: dict[bytes, tuple[Path, os.stat_result]]) -> dict[bytes, tuple[int, int]]:
-    return {name: (status.st_size, status.st_mtime_ns) for name, (_, status) in found.items()}
+def _version(status: os.stat_result) -> tuple[int, int]:
+    return status.st_size, status.st_mtime_ns

@@ -111,7 +111,7 @@ class Layout:
         return decoder
 
     @contextmanager
-    def explained(self, path: Path, kind: type[PystormError]) -> Iterator[None]:
+    def explained(self, path: Path | str, kind: type[PystormError]) -> Iterator[None]:
         """Turn what goes wrong with a file into one message that names it."""
         try:
             yield
