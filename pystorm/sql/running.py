@@ -63,7 +63,16 @@ def _arrow(of: SqlType) -> pa.DataType:
 def _as(array: pa.Array, kind: pa.DataType) -> pa.Array:
     if array.type == kind:
         return array
-    return pa.nulls(len(array), kind) if array.null_count == len(array) else array.cast(kind)
+    if array.null_count == len(array):
+        return pa.nulls(len(array), kind)
+    if pa.types.is_struct(kind):
+        # A cast would go by the members' names, of which DuckDB changes the odd ones.
+        parts = [_as(part, each.type) for part, each in zip(array.flatten(), kind, strict=True)]
+        return pa.StructArray.from_arrays(parts, fields=list(kind), mask=array.is_null())
+    if pa.types.is_list(kind):
+        items = _as(array.values, kind.value_type)
+        return pa.ListArray.from_arrays(array.offsets, items, kind, mask=array.is_null())
+    return array.cast(kind)
 
 
 @contextmanager

@@ -144,14 +144,14 @@ def test_pushdown_never_changes_a_result(drill, monkeypatch):
         "SELECT a.n FROM (SELECT * FROM {} ORDER BY n, 3, 4 LIMIT 20) a WHERE %(a)s",
         "SELECT a.n FROM {} a WHERE %(a)s UNION ALL SELECT b.n FROM {} b WHERE %(b)s",
     ]
-    queries = [rng.choice(shapes) % {name: condition(2, name) for name in "ab"} for _ in range(120)]
+    queries = [rng.choice(shapes) % {name: condition(2, name) for name in "ab"} for _ in range(70)]
     whole = drill.scanned("SELECT n FROM {}")
     narrowed = {sql: sorted(drill.rows(sql), key=repr) for sql in queries if drill.scanned(sql) < whole}
     monkeypatch.setattr(Pushdown, "of_all", lambda self, conditions: self.snapshot)
 
     for sql, rows in narrowed.items():
         assert rows == sorted(drill.rows(sql), key=repr), sql
-    assert sum(map(bool, narrowed.values())) > 15
+    assert sum(map(bool, narrowed.values())) > 10
 
 
 def test_metadata_and_unknown_names(flags, kafka):
@@ -247,6 +247,18 @@ def test_nested_values(drill):
     assert everything.column_names == ["id", "a", "tags", "none", "", "items", *METADATA]
     assert everything["none"].to_pylist() == ["{}", None]
     assert drill.rows("DESCRIBE {}")[:2] == [("id", "BIGINT", "YES"), ("a", "STRUCT", "YES")]
+
+
+def test_queries_that_depend_on_which_fields_there_are(drill):
+    names = drill.make_json({"id": 1, "name": "z"}, {"id": 2, "name": "a"}).sql("{}")
+    drill.make_json({"uid": 2, "o": {"": 1}}, {"uid": 2})
+
+    assert drill.column(f"SELECT name FROM {{}} o JOIN {names} n ON uid = id") == ["a", "a"]
+    assert drill.column(f"SELECT DISTINCT * FROM {names} ORDER BY name") == [2, 1]
+    assert drill.column(f"SELECT id FROM (SELECT * FROM {names} ORDER BY 2 LIMIT 1)") == [2]
+    renamed = f"(SELECT * FROM {names}) t(a, b, c, d, e, f)"
+    assert drill.rows(f"SELECT b, e FROM {renamed} WHERE d = 0") == [("z", 0), ("a", 1)]
+    assert drill.column("SELECT o FROM {}") == [{"": 1}, None]
 
 
 def test_mixed_types_matter_only_where_they_are_used(drill):

@@ -4,7 +4,10 @@ import json
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
+
+import msgspec
 
 from pystorm.sql import plan as p
 from pystorm.sql import types
@@ -26,6 +29,7 @@ from pystorm.sql.expr import Expr
 from pystorm.sql.lowering import to_sql
 from pystorm.sql.resources import spill_folder
 from pystorm.sql.running import open_database, stream
+from pystorm.sql.script import lexemes
 from pystorm.sql.session import Job, Result
 from pystorm.topology.errors import did_you_mean
 
@@ -33,6 +37,7 @@ _ALL = "**"
 SAMPLE = 20_000
 """A query with a LIMIT reads at least so many messages, for their types."""
 _GROWTH = 8
+_GLANCE = 1000
 
 
 @dataclass(eq=False)
@@ -61,13 +66,10 @@ class Select:
         self._config, self._job, self._row_limit = config, job, row_limit
         self._topics: dict[Snapshot, _Topic] = {}
         self._scans: dict[_Topic, Scan] = {}
-        self._outline, self._warnings = self._bind()
-        for step, conditions in scans(self._outline):
-            topic = step.table.source
-            names = dict(zip(step.columns, (each.name for each in step.fields), strict=True))
-            pushdown = Pushdown(topic.snapshot.ranges, topic.snapshot.first_at, names, self._value)
-            topic.ranges = covering([topic.ranges, pushdown.of_all(conditions)])
-            topic.names |= {name.lower(): name for name in names.values()}
+        self._samples: dict[Snapshot, list[str]] = {}
+        self._starred = _has_star(query)
+        self._outline = self._first_plan()
+        self._plan_scans(self._outline)
 
     def explain(self) -> Result:
         ranges = [
@@ -119,10 +121,36 @@ class Select:
         except EvaluationError:
             return None
 
-    def _bind(self) -> tuple[p.Plan, list[str]]:
-        with collected_warnings() as warnings:
+    def _first_plan(self) -> p.Plan:
+        """Some queries make sense only given the fields' names. A few messages can tell those."""
+        while True:
+            try:
+                return self._bind()
+            except SqlError:
+                unknown = [topic for key, topic in self._topics.items() if key not in self._samples]
+                if not unknown or not (self._starred or len(self._topics) > 1):
+                    raise
+            for topic in unknown:
+                options = msgspec.structs.replace(self._options, skip_invalid=True)
+                scan = self._new_scan(topic.snapshot, topic.snapshot.ranges, options, None)
+                scan.advance(_GLANCE)
+                self._samples[topic.snapshot] = [each.name for each in tables.fields(scan, False)]
+
+    def _plan_scans(self, plan: p.Plan) -> bool:
+        """Notes what the plan needs of each topic. Returns whether that takes more offsets."""
+        before = [topic.ranges for topic in self._topics.values()]
+        for step, conditions in scans(plan):
+            topic = step.table.source
+            names = dict(zip(step.columns, (each.name for each in step.fields), strict=True))
+            pushdown = Pushdown(topic.snapshot.ranges, topic.snapshot.first_at, names, self._value)
+            topic.ranges = covering([topic.ranges, pushdown.of_all(conditions)])
+            topic.names |= {name.lower(): name for name in names.values() if name != _ALL}
+        return before != [topic.ranges for topic in self._topics.values()]
+
+    def _bind(self) -> p.Plan:
+        with collected_warnings() as self._warnings:
             plan = bind(self._query, self._table)
-        return plan if self._row_limit is None else p.Limit(plan, self._row_limit), warnings
+        return plan if self._row_limit is None else p.Limit(plan, self._row_limit)
 
     def _table(self, parts: tuple[str, ...]) -> p.Table:
         snapshot = self._snapshot(parts)
@@ -130,14 +158,20 @@ class Select:
         if scan := self._scans.get(topic):
             fields = tables.fields(scan, self._options.unions)
         else:
-            fields = (p.Field(_ALL, types.NULL), *tables.metadata_fields(snapshot.topic))
+            metadata = {each.name: each for each in tables.metadata_fields(snapshot.topic)}
+            names = self._samples.get(snapshot, [_ALL, *metadata])
+            fields = tuple(metadata.get(name) or p.Field(name, types.NULL) for name in names)
         return p.Table(snapshot.topic, fields, topic.relation, open=True, source=topic)
 
     def _read(self, most: int | None) -> p.Plan:
         """Reads so many more messages, and returns the plan for all that has been read."""
         for topic in self._topics.values():
             self._advance(topic, most)
-        plan, self._warnings = self._bind()
+        plan = self._bind()
+        # Behind a *, a column that is taken by its position may turn out to be another.
+        if self._starred and self._plan_scans(plan):
+            self._scans.clear()
+            return self._read(most)
         for topic, path in used_paths(plan):
             self._refuse_misfits(topic, path)
         used: dict[_Topic, dict[p.Field, None]] = {}
@@ -166,11 +200,14 @@ class Select:
                 self._refuse_misfits(topic, (key,))
 
     def _begin(self, topic: _Topic) -> None:
-        snapshot, wanted = topic.snapshot, None if _ALL in topic.names else frozenset(topic.names)
-        config = snapshot.brokers.cluster.config
-        order = Order(config, snapshot.leaders, self._options, wanted, topic.as_json)
-        folder = spill_folder(self._config)
-        self._scans[topic] = Scan(snapshot.topic, topic.ranges, order, folder, self._job)
+        wanted = None if self._starred else frozenset(topic.names)
+        self._scans[topic] = self._new_scan(
+            topic.snapshot, topic.ranges, self._options, wanted, topic.as_json
+        )
+
+    def _new_scan(self, snapshot: Snapshot, ranges: Ranges, *how: Any) -> Scan:
+        order = Order(snapshot.brokers.cluster.config, snapshot.leaders, *how)
+        return Scan(snapshot.topic, ranges, order, spill_folder(self._config), self._job)
 
     def _refuse_misfits(self, topic: _Topic, used: Path) -> None:
         root = self._scans[topic].shape
@@ -184,10 +221,9 @@ class Select:
                 )
 
     def _has_rows(self, plan: p.Plan) -> bool:
-        wanted = min(step.count for step in plan.walk() if _is_limit(step))  # type: ignore[attr-defined]
         with self._job.stopped_by(self._database.interrupt):
             found = self._database.query(f"SELECT count(*) FROM ({to_sql(plan)})")
-        return bool(found[0][0].as_py() >= wanted)
+        return bool(found[0][0].as_py() >= min(_limits(plan)))
 
     def _remarks(self) -> Iterator[str]:
         for topic, scan in self._scans.items():
@@ -197,14 +233,21 @@ class Select:
                 if tables.is_metadata(key):
                     yield f"The field `{part.name}` of {scan.topic!r} is hidden by the metadata."
             for key, name in topic.names.items():
-                known = key == _ALL or key in scan.shape.parts or tables.is_metadata(key)
+                known = key in scan.shape.parts or tables.is_metadata(key)
                 if scan.messages and not known:
                     hint = did_you_mean(name, [*scan.names, *METADATA])
                     yield f"No message read from {scan.topic!r} has `{name}`, so it is NULL.{hint}"
 
 
-def _is_limit(step: p.Plan) -> bool:
-    return isinstance(step, p.Limit) and step.count is not None
+def _has_star(query: Query) -> bool:
+    """Even one whose columns are not all used needs them all, for their number and order."""
+    words = (each[0].upper() for each in lexemes(query.statement.text, query.statement.dialect))
+    starts = ("SELECT", "DISTINCT", "ALL", ",", ".")
+    return any(word == "*" and before in starts for before, word in pairwise(words))
+
+
+def _limits(plan: p.Plan) -> list[int]:
+    return [s.count for s in plan.walk() if isinstance(s, p.Limit) and s.count is not None]
 
 
 def _rows_needed(plan: p.Plan) -> int | None:
@@ -218,9 +261,8 @@ def _rows_needed(plan: p.Plan) -> int | None:
         "rand",
     }:
         return None
-    limits = [step for step in steps if isinstance(step, p.Limit)]
-    counts = [step.count for step in limits if step.count is not None]
-    return min(counts) + sum(step.offset for step in limits) if counts else None
+    skipped = sum(step.offset for step in steps if isinstance(step, p.Limit))
+    return min(counts) + skipped if (counts := _limits(plan)) else None
 
 
 def _spelled(shape: Shape, path: Path) -> str:
