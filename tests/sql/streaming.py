@@ -47,7 +47,7 @@ def script(query, sink, folder=None):
     return f"""CREATE EXTERNAL TABLE A ({_TIMED}) LOCATION '{places["A"]}'
 CREATE EXTERNAL TABLE B ({_TIMED}) LOCATION '{places["B"]}'
 CREATE EXTERNAL TABLE D ({EVENTS}) LOCATION 'file://{folder or "/nowhere"}/D'
-CREATE EXTERNAL TABLE O ({sink}) LOCATION '{places["O"] if "KEY" in sink else f"file://{folder}/O"}'
+CREATE EXTERNAL TABLE O ({sink}) LOCATION '{places["O"] if "KEY" in sink or folder else "file:///nowhere/O"}'
 INSERT INTO O {query}"""
 
 

@@ -161,7 +161,7 @@ def test_files_give_the_batch_result(name, tmp_path):
 
 def test_the_last_upsert_of_each_key_is_the_batch_result():
     query = (
-        f"SELECT COALESCE(K, '-') || COALESCE(CAST(V AS VARCHAR), '-'), {ALL} FROM A GROUP BY K, V"
+        f"SELECT COALESCE(K, '?') || COALESCE(CAST(V AS VARCHAR), '?'), {ALL} FROM A GROUP BY K, V"
     )
     random, tables, sink, wanted = case("upserts", query)
 

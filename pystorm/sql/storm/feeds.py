@@ -78,7 +78,7 @@ class Feed(SelectBolt):
         reasons = [
             lateness(reached) if timed else "Its time is NULL, so it is in no window or interval."
             for reached, timed in zip(
-                self._reached(table).tolist(), table[DUE].is_valid().tolist(), strict=True
+                self._reached(table).to_pylist(), table[DUE].is_valid().to_pylist(), strict=True
             )
         ]
         return list(zip(zip(*rows, strict=True), reasons, strict=True))
@@ -101,7 +101,8 @@ class Query(SelectBolt):
 
     def process_arrow(self, batch: Any) -> None:
         table, bad = self._evaluator.run(self._selects, batch)
-        for rows in self._evaluator.database.batches(self._sql, **{ROWS: table}):
+        self._evaluator.database.register(ROWS, table)
+        for rows in self._evaluator.database.batches(self._sql):
             self.emit_arrow(rows)
         for values, reason in bad:
             self.dead_letter(values, reason)

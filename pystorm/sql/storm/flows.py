@@ -65,6 +65,8 @@ class Stages:
 
     def after(self, rows: Rows, kind: str, bolt: Any, **own: Any) -> tuple[Rows, BoltInputs]:
         """Add a bolt that runs the pending steps first, in the worker that has the rows."""
+        if not rows.pending:
+            rows = rows.then(select.Select({name: _field(name) for name in rows.fields}))
         id, made = self.name(kind), bolt(rows.pending, self.wiring.environment, rows.schema, **own)
         inputs = self.wiring.builder.set_bolt(id, made, rows.tasks, colocate_with=rows.component)
         inputs.forward_grouping(rows.component, rows.stream)
@@ -115,9 +117,12 @@ def listed(*items: str) -> str:
 
 
 def _carried(rows: Rows) -> dict[str, select.Expr]:
-    return {WATERMARK: select.Expr(quote_name(WATERMARK), "")} if WATERMARK in rows.fields else {}
+    return {WATERMARK: _field(WATERMARK)} if WATERMARK in rows.fields else {}
+
+
+def _field(name: str) -> select.Expr:
+    return select.Expr(quote_name(name), name)
 
 
 def _step(value: Expr) -> select.Expr:
-    is_column = value.op == "column"
-    return select.Expr(quote_name(value.value.id) if is_column else value.sql, str(value))
+    return _field(value.value.id) if value.op == "column" else select.Expr(value.sql, str(value))

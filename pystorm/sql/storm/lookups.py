@@ -28,7 +28,7 @@ def look_up(
 ) -> Flow:
     """`stream` is the input of `step` whose rows are `flow`. Each task gets all the other rows."""
     others = [*(each for each in step.inputs if each is not stream), *subqueries(step)]
-    names = {table: f"table{number}" for number, table in enumerate(_tables(others))}
+    names = {table: f"$table{number}" for number, table in enumerate(_tables(others))}
     schemas, sources = {}, []
     for table, name in names.items():
         # A batch's first field tells whose it is.
@@ -37,6 +37,7 @@ def look_up(
         rows = load(table).select({name: TRUE} | same(table.columns))
         sources += [stages.wiring.settle(each, stages.name("table")) for each in rows.branches]
     meaning = "\n".join(map(explain, names))
+    relations = {table: quote_name(name) for table, name in names.items()}
     branches = []
     for rows in flow.branches:
         carried = [_CARRIED] * (WATERMARK in rows.fields)
@@ -47,7 +48,7 @@ def look_up(
             own_step = project(given, values | {column: ref(column) for column in carried})
         fields = [column.id for column in step.columns if column in needed]
         items = listed(*fields, *(column.id for column in carried), "TRUE AS present")
-        sql = f"SELECT {items} FROM ({to_sql(own_step, {**names, given: ROWS}.get)})"
+        sql = f"SELECT {items} FROM ({to_sql(own_step, {**relations, given: ROWS}.get)})"
         fields += [*(column.name for column in carried), "present"]
         joined, inputs = stages.after(
             rows, "lookup", Lookup, sql=sql, fields=fields, tables=schemas, meaning=meaning

@@ -23,8 +23,6 @@ from pystorm.sql.storm.shelves import DUE, Layout
 from pystorm.sql.storm.times import Time, micros
 from pystorm.sql.types import BIGINT, TIMESTAMP
 
-MAX_OVERLAP = 100_000
-
 
 class Windows:
     def __init__(self, step: p.Windowed, flow: Flow) -> None:
@@ -42,10 +40,6 @@ class Windows:
             self.end = replace(time, window=step.end.id, grain=1)
             self.times = {step.end: self.end}
             return
-        if self.size > MAX_OVERLAP * self.slide:
-            raise refusal(
-                step, f"Each row would be in over {MAX_OVERLAP:,} windows. Use a longer slide."
-            )
         grain = gcd(self.size, self.slide, self.offset)
         # The last time in a window is a whole step of both grains before its end.
         self.end = Time(time.slack - gcd(time.grain, grain), time.timed, step.end.id, grain)

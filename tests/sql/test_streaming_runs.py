@@ -1,0 +1,106 @@
+"""Stateful queries in whole runs: killed, rescaled, resumed and changed."""
+
+import json
+import os
+import signal
+from collections import Counter
+from datetime import datetime
+from random import Random
+
+import pytest
+
+from pystorm import TopologyFailed
+from pystorm.sql.storm import compile_script
+from sql.streaming import at, batch_result, events, script
+from support import stats, wait_for
+
+TEN = "INTERVAL '10' SECOND"
+JOINED = (
+    "WITH J AS (SELECT A.TS, A.K, B.V FROM A LEFT JOIN B ON A.ID = B.ID "
+    f"AND B.TS BETWEEN A.TS AND A.TS + {TEN}) SELECT K, window_end, COUNT(*), SUM(V) "
+    f"FROM TABLE(HOP(TABLE J, DESCRIPTOR(TS), INTERVAL '5' SECOND, {TEN})) GROUP BY K, window_end"
+)
+QUICK = {"topology.state.checkpoint.interval.ms": 50}
+
+
+def append(path, rows):
+    records = (dict(zip(["ID", "K", "V", "TS"], row, strict=True)) for row in rows)
+    with open(path, "a") as file:
+        file.writelines(json.dumps(record, default=str) + "\n" for record in records)
+
+
+def written(folder):
+    lines = (line for path in folder.glob("O/[!._]*") for line in path.read_text().splitlines())
+    return [tuple(json.loads(line).values()) for line in lines]
+
+
+def test_results_are_exact_through_a_kill_and_a_rescale(processes, tmp_path):
+    random = Random(1)
+    tables = {name: events(random, 300) for name in "AB"}
+    text = script(JOINED, "K VARCHAR, E TIMESTAMP, N BIGINT, S BIGINT", tmp_path)
+    for name in tables:
+        text = text.replace(f"/{name}'", f"/{name}?follow=true'")
+
+    def add(start, stop):
+        for name, rows in tables.items():
+            append(tmp_path / name, rows[start:stop])
+
+    def submit(workers):
+        config = QUICK | {"topology.workers": workers}
+        processes.submit("test", compile_script(text, config), config)
+
+    add(0, 100)
+    submit(2)
+    wait_for(lambda: stats(processes, "A")["acked"] == 100)
+    add(100, 200)
+    os.kill(processes.describe("test")["workers"][0]["pid"], signal.SIGKILL)
+    wait_for(lambda: stats(processes, "A")["acked"] > 100, 60)
+    processes.kill("test")
+    add(200, 300)
+    for name in tables:
+        append(tmp_path / name, [(-1, "last", 0, at(9000))])
+    submit(1)
+
+    def results():
+        return Counter((k, datetime.fromisoformat(end), *rest) for k, end, *rest in written(tmp_path))
+
+    wanted = batch_result(JOINED, tables)
+    wait_for(lambda: results().total() >= wanted.total(), 60)
+    assert results() == wanted
+
+
+def finish(cluster, query, sink, folder):
+    cluster.submit("test", compile_script(script(query, sink, folder)))
+    return cluster.wait("test", 60)
+
+
+def test_a_resumed_run_goes_on_upserting(cluster, tmp_path):
+    for keys in ("aab", "ac"):
+        append(tmp_path / "A", [(0, key, 1, at(0)) for key in keys])
+        finish(cluster, "SELECT K, SUM(V) FROM A GROUP BY K", "K VARCHAR PRIMARY KEY, N INT", tmp_path)
+
+    assert sorted(written(tmp_path)) == [("a", 2), ("a", 3), ("b", 1), ("c", 1)]
+
+
+def test_a_resumed_run_gives_no_second_result_for_a_window(cluster, tmp_path):
+    query = f"SELECT SUM(V) FROM TABLE(TUMBLE(TABLE D, DESCRIPTOR(TS), {TEN})) GROUP BY window_end"
+    for rows in ([(0, "", 1, at(1))], [(0, "", 2, at(2)), (0, "", 4, at(11))]):
+        append(tmp_path / "D", rows)
+        described = finish(cluster, query, "N INT", tmp_path)
+
+    assert sorted(written(tmp_path)) == [(1,), (4,)]
+    assert described["dead_letters"]["count"] == 1
+
+
+@pytest.mark.parametrize(
+    ("sink", "then", "problem"),
+    [("N INT", "SUM", "had ended.*--fresh"), ("N INT, K INT PRIMARY KEY", "MAX", "now a .*MAX")],
+)
+def test_state_that_would_give_a_wrong_result_stops_the_run(cluster, tmp_path, sink, then, problem):
+    query = "SELECT {}(V)" + ", 1" * ("KEY" in sink) + " FROM A"
+    append(tmp_path / "A", [(0, "a", 1, at(0))])
+    finish(cluster, query.format("SUM"), sink, tmp_path)
+    append(tmp_path / "A", [(0, "a", 1, at(0))])
+
+    with pytest.raises(TopologyFailed, match=problem):
+        finish(cluster, query.format(then), sink, tmp_path)
