@@ -65,3 +65,19 @@ class Drill:
     def scanned(self, query):
         [(_, plan)] = self.rows(f"EXPLAIN PLAN FOR {query}")
         return sum(each["endOffset"] - each["startOffset"] for each in json.loads(plan)["scan"])
+
+
+def random_condition(rng, depth, alias):
+    """For up to 3 partitions and 30 offsets and timestamps, and a field `n`."""
+    if depth and rng.random() < 0.8:
+        sides = tuple(random_condition(rng, depth - 1, alias) for _ in range(2))
+        return rng.choice(["(%s AND %s)", "(%s OR %s)", "(%s AND NOT %s)"]) % sides
+    column = rng.choice(["kafkaPartitionId", "kafkaMsgOffset", "kafkaMsgTimestamp"] * 3 + ["n"])
+    number = rng.randrange(-1, 4 if column == "kafkaPartitionId" else 32)
+    value = (
+        rng.choice(["%d"] * 8 + ["%d.5", "%d.5e0", "%d.0", "%d + 1", "'%d'", "%d + NULL"]) % number
+    )
+    column = rng.choice(["%s"] * 10 + ["CAST(%s AS DOUBLE)", "%s / 2"]) % f"{alias}.{column}"
+    if rng.random() < 0.15:
+        return column + rng.choice([" IN (%s, 2)", " NOT IN (%s, 2)", " BETWEEN %s AND 20"]) % value
+    return f" {rng.choice(['=', '<>', '<', '<=', '>', '>='])} ".join(rng.sample([column, value], 2))

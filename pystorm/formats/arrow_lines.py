@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 _LEAST_WITHOUT_EXPONENT = 1e-4
+NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
 def text_lines(batch: Any) -> bytes | None:
@@ -95,6 +96,19 @@ def float_texts(numbers: Any) -> Any:
         return None
     whole = pc.equal(pc.trunc(numbers), numbers)
     return _concatenated([texts, pc.if_else(whole, ".0", "")]) if whole.true_count else texts
+
+
+def as_double(numbers: Any) -> Any:
+    """A 32-bit 0.1 is to stay 0.1."""
+    return numbers if numbers.type == pa.float64() else numbers.cast(pa.string()).cast(pa.float64())
+
+
+def exact_float_texts(numbers: Any) -> Any:
+    """Of any floats, with JavaScript's words for those that are not finite."""
+    if (plain := float_texts(numbers := as_double(numbers))) is not None:
+        return plain
+    spelled = (None if each is None else repr(each) for each in numbers.to_pylist())
+    return pa.array([text and NOT_FINITE.get(text, text) for text in spelled], pa.string())
 
 
 def _concatenated(parts: Sequence[Any]) -> Any:

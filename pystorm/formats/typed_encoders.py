@@ -26,7 +26,6 @@ from pystorm.topology.arrow_values import to_list
 T = TypeVar("T")
 _EPOCH = datetime(1970, 1, 1, tzinfo=ZoneInfo("UTC"))
 _MILLISECOND = timedelta(milliseconds=1)
-_NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
 class Unfit(Exception):
@@ -93,7 +92,7 @@ class JsonRowsEncoder(RowsEncoder):
 def _for_json(array: Any, column: Column) -> list[Any]:
     if types.is_floating(array.type):
         _refuse(pc.invert(pc.is_finite(array)), column, "JSON has no NaN or infinity")
-        array = _as_double(array)
+        array = arrow_lines.as_double(array)
     if types.is_decimal(array.type):
         return [text and msgspec.Raw(text) for text in texts(array, column).to_pylist()]
     if types.is_temporal(array.type):
@@ -104,19 +103,11 @@ def _for_json(array: Any, column: Column) -> list[Any]:
     return values
 
 
-def _as_double(array: Any) -> Any:
-    """A 32-bit 0.1 is to stay 0.1."""
-    return array.cast(pa.string()).cast(pa.float64()) if types.is_float32(array.type) else array
-
-
 def texts(array: Any, column: Column) -> Any:
     """Each value as text that reads back as the same value. Times are those of ISO 8601."""
     kind = array.type
     if types.is_floating(kind):
-        array = _as_double(array)
-        if (plain := arrow_lines.float_texts(array)) is not None:
-            return plain
-        return _each(array, lambda number: _NOT_FINITE.get(repr(number), repr(number)))
+        return arrow_lines.exact_float_texts(array)
     if types.is_binary(kind):
         return _each(array, lambda data: b64encode(data).decode())
     _check_years(array, column)
@@ -242,7 +233,7 @@ class AvroEncoder(RowsEncoder):
         elif types.is_decimal(kind) and "decimal" not in kinds:
             spell = float
         else:
-            return _as_double(array).to_pylist()  # type: ignore[no-any-return]
+            return arrow_lines.as_double(array).to_pylist()  # type: ignore[no-any-return]
         return [None if value is None else spell(value) for value in array.to_pylist()]
 
 

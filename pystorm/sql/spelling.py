@@ -11,21 +11,16 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from pyarrow import types
 
-from pystorm.formats.arrow_lines import float_texts
+from pystorm.formats.arrow_lines import NOT_FINITE, as_double, exact_float_texts
 from pystorm.formats.lines import json_encoder
 from pystorm.sql.types import from_arrow
-
-_BEYOND_NUMBERS = {"inf": "Infinity", "-inf": "-Infinity", "nan": "NaN"}
 
 
 def texts(array: pa.Array) -> pa.StringArray:
     """NULL stays NULL. What is nested becomes JSON."""
     kind = array.type
     if types.is_floating(kind):
-        array = _doubles(array)
-        if (spelled := float_texts(array)) is not None:
-            return spelled
-        return _each(array.to_pylist(), lambda each: _BEYOND_NUMBERS.get(repr(each), repr(each)))
+        return exact_float_texts(array)
     if types.is_nested(kind):
         return _each(json_values(array), json_encoder.encode)
     if types.is_binary(kind) or types.is_large_binary(kind):
@@ -47,12 +42,10 @@ def json_values(array: pa.Array, strict: bool = False) -> list[Any]:
     if types.is_integer(kind) or kind in (pa.string(), pa.bool_(), pa.null()):
         return array.to_pylist()  # type: ignore[no-any-return]
     if types.is_floating(kind):
-        numbers: list[Any] = _doubles(array).to_pylist()
+        numbers: list[Any] = as_double(array).to_pylist()
         if not pc.is_finite(array).false_count:
             return numbers
-        words = {
-            key: text if strict else msgspec.Raw(text) for key, text in _BEYOND_NUMBERS.items()
-        }
+        words = {key: text if strict else msgspec.Raw(text) for key, text in NOT_FINITE.items()}
         return [each if math.isfinite(each or 0) else words[repr(each)] for each in numbers]
     if not types.is_nested(kind):
         spelled: list[Any] = texts(array).to_pylist()
@@ -90,11 +83,6 @@ def distinct(names: Iterable[str]) -> tuple[str, ...]:
         spare = (each for each in others if each not in found and each not in given)
         found[next(spare) if name in found else name] = None
     return tuple(found)
-
-
-def _doubles(array: pa.Array) -> pa.Array:
-    """A FLOAT keeps its own shortest digits: 0.99, not 0.9900000095367432."""
-    return array if array.type == pa.float64() else array.cast(pa.string()).cast(pa.float64())
 
 
 def _each(values: list[Any], spell: Callable[[Any], str | bytes]) -> pa.StringArray:

@@ -1,4 +1,4 @@
-"""Seeded checks that the quick ways to decode agree with the plain ones. They need no broker."""
+"""Seeded checks that the quick ways to read a topic agree with the plain ones. They need no broker."""
 
 import json
 import random
@@ -7,10 +7,15 @@ import pyarrow as pa
 import pytest
 from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
+import planning
+from drilling import random_condition
 from pystorm.connectors.kafka.columns import Columns, columns
 from pystorm.connectors.kafka.records import Fetched
+from pystorm.sql.analysis import scans
+from pystorm.sql.dialects import DRILL
 from pystorm.sql.drill.messages import Decoder
 from pystorm.sql.drill.options import Options
+from pystorm.sql.drill.pushdown import Pushdown
 from pystorm.sql.drill.shapes import Builder, Shape, widened
 from pystorm.sql.drill.tables import sql_type_of
 
@@ -140,3 +145,33 @@ def test_types_and_values_do_not_depend_on_where_pieces_end(seed):
         kind, found = read(values, 12)
         assert plain(found) == plain(values), json.dumps(values)
         assert read(values, rng.randrange(1, 5)) == (kind, found), json.dumps(values)
+
+
+def test_pushdown_leaves_out_no_row_that_meets_the_condition():
+    rng, narrowed = random.Random(3), 0
+    snapshot = {0: range(20), 1: range(7, 30), 2: range(4, 4)}
+    log = [
+        (index, at, rng.randrange(at + 5), at % 7) for index in snapshot for at in snapshot[index]
+    ]
+    names = ["kafkaPartitionId", "kafkaMsgOffset", "kafkaMsgTimestamp", "n"]
+    table = pa.table(list(zip(*log, strict=True)), names)
+
+    def first_at(millis):
+        later = {index: at for index, at, time, _ in reversed(log) if time >= millis}
+        return {index: later.get(index, each.stop) for index, each in snapshot.items()}
+
+    def evaluate(constant):
+        return planning.database().query(f"SELECT {constant.sql}")[0][0].as_py()
+
+    for _ in range(400):
+        sql = (
+            f"SELECT kafkaPartitionId, kafkaMsgOffset FROM t WHERE {random_condition(rng, 2, 't')}"
+        )
+        [(scan, conditions)] = scans(planning.plan_of(DRILL, sql, t=table))
+        columns = {column: column.name for column in scan.columns}
+        ranges = Pushdown(snapshot, first_at, columns, evaluate).of_all(conditions)
+        rows = planning.rows(DRILL, sql, t=table)
+
+        assert all(at in ranges.get(index, ()) for index, at in rows), sql
+        narrowed += bool(rows) and sum(map(len, ranges.values())) < len(log)
+    assert narrowed > 50
