@@ -16,7 +16,6 @@ from pystorm.cli import local_runs
 from pystorm.cli.loader import load_topology
 from pystorm.cli.options import Config, WithFileArguments, with_config, with_start
 from pystorm.cli.signals import catch_signals
-from pystorm.cli.ui import serve_local_ui
 from pystorm.local.cluster import LocalCluster
 from pystorm.state.dead_letters import DeadLetters
 from pystorm.topology.builder import Topology
@@ -72,10 +71,14 @@ def run_locally(
     local_ttl: float | None,
     start: dict[str, Any],
     config: Config,
+    brief: bool = False,
 ) -> None:
+    """A `brief` run stays in this process, as it would take longer to start another."""
     if name is None and (start["from_savepoint"] is not None or start["drop_state"]):
         raise PystormError("A run with no NAME starts empty. Give the name whose state is meant.")
     overrides = config.overrides | ({"topology.workers": workers} if workers else {})
+    if brief := brief and "topology.workers" not in overrides:
+        overrides |= {"topology.workers": 1}
     if debug:
         overrides |= {"topology.workers": 1, "topology.enable.message.timeouts": False}
     topology = topology.with_config({"topology.workers": cores(), **config}, overrides)
@@ -93,13 +96,15 @@ def run_locally(
             if topology.plan().checkpointed:
                 stack.enter_context(local_runs.unnamed(name, settings.state_url_in_full))
         view = None
-        if sys.stderr.isatty() and not debug:
+        if sys.stderr.isatty() and not (debug or brief):
             from pystorm.cli.live import LiveView
 
             view = stack.enter_context(LiveView())
         output = view.worker_output if view else None
-        cluster = stack.enter_context(LocalCluster(processes=not debug, _output=output))
+        cluster = stack.enter_context(LocalCluster(processes=not (debug or brief), _output=output))
         if ui:
+            from pystorm.cli.ui import serve_local_ui
+
             serve_local_ui(config, cluster, stack)
         signals = catch_signals()
         cluster.submit(name, topology, **start)

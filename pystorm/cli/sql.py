@@ -1,5 +1,6 @@
 """`pystorm sql`."""
 
+import gc
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,7 +11,9 @@ from pystorm.cli.jar import ship, with_shipping
 from pystorm.cli.local import run_locally, with_run_options
 from pystorm.cli.options import Config, with_config, with_start
 from pystorm.cluster.bundle import find_project
+from pystorm.worker.host import GC_THRESHOLDS
 
+_BRIEF_BYTES = 32 << 20
 _ONLY_LOCAL = "ui", "debug", "local_ttl"
 _ONLY_CLUSTER = "requirements", "replace", "wait_secs"
 
@@ -40,8 +43,11 @@ def sql(
 
     It resumes from the last checkpoint under NAME.
     """
+    # Loading the libraries is most of a small script's time, and leaves nothing to collect.
+    gc.set_threshold(*GC_THRESHOLDS)
     from pystorm.sql.storm.script import Script
 
+    gc.freeze()
     if not (name or explain or local):
         raise click.UsageError("Give the topology a NAME, or add --local or --explain.")
     for parameter in click.get_current_context().command.params:
@@ -63,7 +69,8 @@ def sql(
         click.echo(f"Notice: Kafka has no topic {topic!r} yet, so it is created.", err=True)
     own = {key: options[key] for key in (_ONLY_LOCAL if local else _ONLY_CLUSTER)}
     if local:
-        run_locally(topology, file, name, workers, start=start, config=config, **own)
+        brief = script.input_bytes() < _BRIEF_BYTES and not script.environment.functions
+        run_locally(topology, file, name, workers, start=start, config=config, brief=brief, **own)
         return
     with TemporaryDirectory(prefix="pystorm-") as empty:
         # With no Python to ship, the files beside a script are most likely its data.

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Any, Protocol
 from urllib.parse import unquote
 
@@ -98,6 +99,22 @@ class Files:
         if not re.fullmatch(r"\d*\.?\d+", roll, re.ASCII) or not float(roll):
             raise SqlError(f"The LOCATION's roll-secs must be a number above 0, not {roll!r}.")
         self._roll_secs = float(roll)
+
+    def size(self) -> float:
+        """Infinite if there is no telling, as of a pipe or of what is compressed."""
+        from pystorm.connectors.files.content import is_compressed
+        from pystorm.connectors.files.listing import list_files
+
+        if not self.finite or self.path.startswith("hdfs://"):
+            return inf
+        try:
+            sizes = (
+                path.stat().st_size if path.is_file() and not is_compressed(path) else inf
+                for path in list_files(self.path)
+            )
+            return sum(sizes)
+        except OSError:
+            return inf
 
     def spout_class(self) -> type[Spout]:
         from pystorm.connectors.files.tables import FileTableSpout

@@ -4,6 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from math import inf
 from pathlib import Path
 from textwrap import indent
 from typing import Any
@@ -82,6 +83,11 @@ class Script:
         """Of those that it writes to, as far as their brokers tell. This alone contacts them."""
         places = (table.location for table in self._wiring.sinks)
         return [each.topic for each in places if isinstance(each, Topic) and each.is_missing()]
+
+    def input_bytes(self) -> float:
+        """How much it has to read. That is infinite unless it is all in local files."""
+        places = (table.location for table, _ in self._wiring.sources)
+        return sum(each.size() if isinstance(each, Files) else inf for each in places)
 
     def topology(self) -> Topology:
         if not self._wiring.sinks:

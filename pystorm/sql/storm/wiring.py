@@ -44,7 +44,7 @@ class Wiring:
         self.builder = TopologyBuilder()
         self.sinks: dict[Table, tuple[str, Bolt, list[Rows]]] = {}
         self._inputs = None if inputs is None else {k: list(rows) for k, rows in inputs.items()}
-        self._sources: dict[tuple[Table, bool], Rows] = {}
+        self.sources: dict[tuple[Table, bool], Rows] = {}
         self._names = Counter[str]()
 
     def name(self, stem: str) -> str:
@@ -59,7 +59,7 @@ class Wiring:
     def source(self, table: Table, lookup: bool = False) -> Rows:
         """All its columns, by their declared names. One spout serves every statement, but for
         another with no watermark for those that `lookup` rows in it."""
-        if (table, lookup) not in self._sources:
+        if (table, lookup) not in self.sources:
             given = (self._inputs or {}).get(table.name)
             if self._inputs is not None and given is None and not isinstance(table.location, Files):
                 raise SqlError(f"inputs has no rows for {table.name}, which the script reads.")
@@ -68,8 +68,8 @@ class Wiring:
             watermark, schema = None if lookup else table.watermark, table.schema
             self.builder.set_spout(id, table.spout(watermark, given), tasks)
             schema = schema.append(pa.field(WATERMARK, pa.int64())) if watermark else schema
-            self._sources[table, lookup] = Rows(id, tasks, tuple(schema.names), schema=schema)
-        return self._sources[table, lookup]
+            self.sources[table, lookup] = Rows(id, tasks, tuple(schema.names), schema=schema)
+        return self.sources[table, lookup]
 
     def settle(self, rows: Rows, stem: str = "select") -> Rows:
         """Apply the pending steps, in the worker that has the rows."""
