@@ -62,7 +62,9 @@ def test_results_are_exact_through_a_kill_and_a_rescale(processes, tmp_path):
     submit(1)
 
     def results():
-        return Counter((k, datetime.fromisoformat(end), *rest) for k, end, *rest in written(tmp_path))
+        return Counter(
+            (k, datetime.fromisoformat(end), *rest) for k, end, *rest in written(tmp_path)
+        )
 
     wanted = batch_result(JOINED, tables)
     wait_for(lambda: results().total() >= wanted.total(), 60)
@@ -77,7 +79,9 @@ def finish(cluster, query, sink, folder):
 def test_a_resumed_run_goes_on_upserting(cluster, tmp_path):
     for keys in ("aab", "ac"):
         append(tmp_path / "A", [(0, key, 1, at(0)) for key in keys])
-        finish(cluster, "SELECT K, SUM(V) FROM A GROUP BY K", "K VARCHAR PRIMARY KEY, N INT", tmp_path)
+        finish(
+            cluster, "SELECT K, SUM(V) FROM A GROUP BY K", "K VARCHAR PRIMARY KEY, N INT", tmp_path
+        )
 
     assert sorted(written(tmp_path)) == [("a", 2), ("a", 3), ("b", 1), ("c", 1)]
 

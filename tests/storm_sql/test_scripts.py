@@ -165,7 +165,13 @@ def test_the_session_zone_is_that_of_timestamps():
         ("share", "F(ID)", "DOUBLE", [4.0, None], "ZeroDivisionError"),
         ("untruthful", "F(ID)", "INT", [0, None], "it returned 1.5"),
         ("depth", "F(M)", "ANY", ['[1,{"a":2}]', None, None], None),
-        ("midnight", "EXTRACT(HOUR FROM F(TIMESTAMP '2024-01-01 09:00:00', ID))", "INT", [0, 3, None], None),
+        (
+            "midnight",
+            "EXTRACT(HOUR FROM F(TIMESTAMP '2024-01-01 09:00:00', ID))",
+            "INT",
+            [0, 3, None],
+            None,
+        ),
         ("flaky", "F(ID)", "INT", [0, 3, None], None),
         ("Static", "F(ID)", "INT", [0, -3, None], None),
         ("Model", "F(ID)", "INT", [0, 9, None], None),
@@ -176,7 +182,9 @@ def test_python_functions(beside_functions, path, call, kind, expected, bad):
     script += f"CREATE FUNCTION F AS 'funcs.{path}'\nINSERT INTO DST SELECT {call} FROM SRC"
     given = [{"ID": 0, "M": {"a": 2}}, {"ID": 3, "NAME": "c"}, {}]
 
-    result = run(compile_script(beside_functions(script), inputs={"SRC": given}), raise_errors=False)
+    result = run(
+        compile_script(beside_functions(script), inputs={"SRC": given}), raise_errors=False
+    )
 
     assert [value for (value,) in result["DST"]] == expected
     assert [bad in each.error for each in result.dead_letters] == [True] * bool(bad)
@@ -239,7 +247,10 @@ AVRO = f"{KEYED} STORED AS INPUTFORMAT 'a.AvroScheme' OUTPUTFORMAT 'a.AvroSerial
         (f"""{KEYED} {AT} TBLPROPERTIES '{{"producer":{{"key.serializer":"a.B"}}}}'""", "'B'"),
         (f"{KEYED} STORED AS INPUTFORMAT 'a.JsnScheme' OUTPUTFORMAT 'b' {AT}", "JsonScheme"),
         (f"{AVRO}\nINSERT INTO T SELECT A FROM T", "input.avro.schema"),
-        (f"""{AVRO} TBLPROPERTIES '{{"input.avro.schema":"int"}}';INSERT INTO T SELECT A FROM T""", "record"),
+        (
+            f"""{AVRO} TBLPROPERTIES '{{"input.avro.schema":"int"}}';INSERT INTO T SELECT A FROM T""",
+            "record",
+        ),
         (f"(A INT PRIMARY KEY, WATERMARK FOR A AS A) {AT}", "TIMESTAMP"),
         (f"(A TIMESTAMP PRIMARY KEY, WATERMARK FOR A AS A + INTERVAL '1' DAY) {AT}", "the form"),
     ],

@@ -79,7 +79,13 @@ SCHEMA = json.dumps({"type": "record", "name": "Note", "fields": FIELDS})
         ("json", [r'{"ID":7,"NOTE":"a,\"b\""}', "{}"], "csv", [b'7,"a,""b"""', b","], 0),
         ("tsv", ["7\tx y", "8\tx;y", "9"], "tsv", [b"7;x y"], 2),
         ("json", ['{"ID":1,"NOTE":"ok"}', '{"ID":2}'], "avro", [b"\x02\x04ok"], 1),
-        ("avro", [b"\x02", b"\x02\x04ok", {"key": "k", "value": None}], "json", [b'{"ID":1,"NOTE":"ok"}'], 2),
+        (
+            "avro",
+            [b"\x02", b"\x02\x04ok", {"key": "k", "value": None}],
+            "json",
+            [b'{"ID":1,"NOTE":"ok"}'],
+            2,
+        ),
     ],
 )
 def test_formats(kafka, source, messages, sink, expected, bad):
