@@ -7,7 +7,11 @@ def split_lines(data: bytes, lone_cr: bool) -> list[bytes]:
     """Lines without their ends. `lone_cr`: a CR with no LF after it ends a line too."""
     if lone_cr:
         return data.splitlines()
-    return data.replace(b"\r\n", b"\n").removesuffix(b"\n").split(b"\n") if data else []
+    # Looking for one byte is much quicker than looking for two.
+    lines = (data.replace(b"\r\n", b"\n") if b"\r" in data else data).split(b"\n")
+    if not lines[-1]:
+        lines.pop()
+    return lines
 
 
 class TextDecoder(Decoder):

@@ -60,6 +60,16 @@ def test_line_ends_partial_lines_and_a_restart(tmp_path):
         assert positions(saved) == [(log.stat().st_ino, end, str(log))]
 
 
+def test_a_file_that_cannot_be_read_holds_up_no_other(tmp_path, folder, caplog):
+    (folder / "loop").symlink_to("loop")
+    (folder / "sub").mkdir()
+    (folder / "z").write_text("line\n")
+    with collecting(tmp_path, tailing(folder / ".*", positionFile=folder / "positions")) as kept:
+        kept.awaited(1)
+
+    assert kept.bodies == [b"line"] and "loop cannot be read" in caplog.text
+
+
 def test_a_position_waits_for_the_sink(tmp_path):
     log, saved = tmp_path / "app.log", tmp_path / "positions.json"
     log.write_bytes(b"one\n")

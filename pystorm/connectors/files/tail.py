@@ -42,7 +42,7 @@ from pystorm.topology.limits import MAX_TUPLE_BYTES
 _QUIET_SECS = 5.0
 _COPY_SECS = 30.0
 _SCAN_SECS = 0.1
-_BUSY_SCAN_SHARE, _IDLE_SCAN_SHARE = 0.1, 0.005
+_BUSY_SCAN_SHARE, _IDLE_SCAN_SHARE = 0.1, 0.003
 """Of the time, while files change and once they have long been still."""
 _MAX_OPEN_FILES = 128
 
@@ -162,6 +162,9 @@ class Tail:
             try:
                 status = os.stat(path)
             except FileNotFoundError:
+                continue
+            except OSError as error:
+                self._tell_once(path, f"cannot be read, and is left until it can be: {error}")
                 continue
             if stat.S_ISREG(status.st_mode):
                 self._listing.setdefault(identity(status), (path, status))
@@ -293,9 +296,8 @@ class Tail:
         if (head := self._folders.head(path)) is None:
             # An archive cannot be read while it is being written.
             settled = time.time() - status.st_mtime > _QUIET_SECS or not is_compressed(path)
-            if settled and path not in self._refused and path.exists():
-                self._refused.add(path)
-                self._warn(path, "cannot be read. It is left until it can be.")
+            if settled and path.exists():
+                self._tell_once(path, "cannot be read. It is left until it can be.")
             return
         position = Position(os.fsencode(path), status.st_ino, 0, status.st_dev, fingerprint(head))
         if position.path in self._floors:
@@ -416,6 +418,9 @@ class Tail:
         path = file.position.file
         # A broken archive stays so until it changes. Anything else is tried with each scan.
         file.unread = not is_compressed(path)
+        self._tell_once(path, f"cannot be read, and is left until it can be: {error}")
+
+    def _tell_once(self, path: Path, problem: str) -> None:
         if path not in self._refused:
             self._refused.add(path)
-            self._warn(path, f"cannot be read, and is left until it can be: {error}")
+            self._warn(path, problem)

@@ -62,7 +62,7 @@ class _Input(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        data = self._connection.receive(most=min(len(buffer), 1 << 18))
+        data = self._connection.receive(len(buffer))
         buffer[: len(data)] = data
         return len(data)
 

@@ -60,7 +60,7 @@ def lines_from(
     Those before one whose `size`, with its LF, is over `most` are given, and then it raises.
     """
     rest = bytearray()
-    data = first or connection.receive(patient=True)
+    data = first or connection.receive_lines()
     while data:
         lines = data.split(b"\n")
         rest += lines[0]
@@ -76,6 +76,6 @@ def lines_from(
         if fitting < len(lines) or (len(rest) >= most and size(bytes(rest)) >= most):
             raise Overlong(f"It sent a line that is longer than {most:,}.")
         connection.hold(len(rest))
-        data = connection.receive(patient=True)
+        data = connection.receive_lines()
     if rest:
         yield [bytes(rest)]

@@ -39,9 +39,18 @@ class Connection:
         self._dropped: str | None = None
         self._ends_at: float | None = None
 
-    def receive(self, patient: bool = False, most: int = _RECEIVE_BYTES) -> bytes:
+    def receive(self, most: int = _RECEIVE_BYTES) -> bytes:
         """Empty once the client has ended. It counts as held until `hold` or `done` says less.
-        Unless `patient`, a client may be silent for long only while nothing is held."""
+        A client may be silent for long only while nothing is held."""
+        return self._receive(min(most, _RECEIVE_BYTES), patient=False)
+
+    def receive_lines(self) -> bytes:
+        """The same for a stream, whose writer may pause within a line for any time. Little is
+        taken, so that all clients can wait for a full channel and none need be dropped."""
+        share = MAX_HELD_BYTES // 16 // max(self._server.clients, 1)
+        return self._receive(min(share, _RECEIVE_BYTES), patient=True)
+
+    def _receive(self, most: int, patient: bool) -> bytes:
         while True:
             try:
                 data = self._socket.recv(most)
@@ -162,6 +171,10 @@ class TcpServer(Server):
         self._held = 0
         self._most = min(MAX_CONNECTIONS, _allow_many_files() // 2)
         super().__init__(host, port, socket.SOCK_STREAM, logger)
+
+    @property
+    def clients(self) -> int:
+        return len(self._connections)
 
     def account(self, connection: Connection, size: int) -> None:
         with self._lock:

@@ -59,7 +59,7 @@ class SyslogTcpSource(_SyslogSource):
 
     def serve(self, connection: Connection) -> None:
         first = b""
-        while _PART_OF_COUNT.fullmatch(first) and (data := connection.receive(patient=True)):
+        while _PART_OF_COUNT.fullmatch(first) and (data := connection.receive_lines()):
             first += data
         if _COUNT.match(first):
             batches = _counted(connection, first)
@@ -88,6 +88,6 @@ def _counted(connection: Connection, data: bytes) -> Iterator[list[bytes]]:
             raise ConnectionError("It began by sending each message's length, and then did not.")
         del unread[:at]
         connection.hold(len(unread))
-        data = connection.receive(patient=True)
+        data = connection.receive_lines()
     if unread.strip():
         raise ConnectionError("It ended in the middle of a message.")
