@@ -6,11 +6,17 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from decimal import Decimal
 from pathlib import Path
+from types import SimpleNamespace
 
 import msgspec
 
 from pystorm import PystormError
 from pystorm.engine import blocks, frames, values
+from pystorm.flume.avro import binary, calls
+from pystorm.flume.avro.frames import Framer, ProtocolError
+from pystorm.flume.events import Events
+from pystorm.flume.sources.syslog import SyslogTcpSource
+from pystorm.flume.sources.syslog_format import SyslogParser
 from pystorm.multilang import wire
 from pystorm.topology.settings import read_config_file, read_settings
 
@@ -84,3 +90,58 @@ def multilang(data):
 def storm_yaml(data):
     with suppress(PystormError):
         read_settings(read_config_file(saved(data)))
+
+
+def _avro_requests():
+    events = Events.of([({}, b"a"), ({"k": "v"}, b"b" * 70), ({"k": "v"}, b"")])
+    greeting = calls.HASH + b"\2\4{}" + calls.HASH + b"\2\0"
+    payloads = greeting + b"\0\x16appendBatch" + binary.event_array(events), b"\0\x0cappend\0\2x"
+    for level in None, 1:
+        framer = Framer(level)
+        yield bytes([bool(level)]) + b"".join(framer.pack(1, each) for each in payloads)
+
+
+@target(*_avro_requests(), b"\0" + Framer().pack(1, b"\0\0\0\0\0\1\0\4no"))
+def avro_rpc(data):
+    """As a request and as a reply, it is understood or refused, however it is cut."""
+
+    def hold(size):
+        if size > 1 << 22:
+            raise ProtocolError
+
+    def outcome(parts):
+        framer, taken = Framer(1 if data[:1] == b"\1" else None), []
+        responder = calls.Responder(set(), taken.append, hold)
+        with suppress(ProtocolError):
+            for part in parts:
+                framer.feed(part)
+                while found := framer.take(hold):
+                    with suppress(ProtocolError):
+                        calls.Requester().status(found[1], hold)
+                    responder.answer(found[1])
+        return [event for events in taken for event in events]
+
+    events, whole = outcome(pieces(data[1:])), outcome([data[1:]])
+    # Damage to a zlib stream also takes what came with it.
+    assert whole == (events[: len(whole)] if data[:1] == b"\1" else events)
+    assert list(binary.Reader(binary.event_array(Events.of(events)), id).event_array()) == events
+
+
+@target(
+    "<34>Oct 11 22:14:15 host su: no\n<165>1 2003-08-24T05:14:15.003-07:00 ::1 app - hi\n",
+    "13 <14>1 - - one14 <14>1 - - two\n",
+)
+def syslog(data):
+    """However a connection is cut, it has the same messages, and each body ends its message."""
+
+    def outcome(parts):
+        source, messages, rest = SyslogTcpSource(0), [], iter(parts)
+        source._post = messages.extend
+        stream = SimpleNamespace(receive_lines=lambda: next(rest, b""), held=0, hold=id, done=id)
+        with suppress(ConnectionError):
+            source.serve(stream)
+        return messages
+
+    assert (messages := outcome(pieces(data))) == outcome([data])
+    for message, (headers, body) in zip(messages, SyslogParser().parse(messages), strict=True):
+        assert message.endswith(body) and all(map(str.isascii, headers.values()))
