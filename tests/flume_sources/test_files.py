@@ -309,7 +309,8 @@ def test_a_full_channel_pauses_a_command_and_a_stop_loses_nothing_of_it(tmp_path
     source = {"type": "exec", "command": f"{sys.executable} {tmp_path}/count.py {written}"}
     with collecting(tmp_path, source, stalled=True):
         wait_for(lambda: written.exists() and written.stat().st_size > 1500)
-    assert (lines := written.stat().st_size) < 10_000
+    lines = written.stat().st_size
+    assert lines < 10_000
 
     with collecting(tmp_path, source) as kept:
         kept.awaited(lines)

@@ -6,7 +6,7 @@ from urllib.request import urlopen
 import pytest
 
 from daemons import free_port
-from flume_ends import Kept, connect
+from flume_ends import Kept, collecting, connect
 from pystorm import InvalidTopology, TopologyBuilder
 from pystorm.flume.sinks.avro import AvroSink
 from pystorm.flume.sources.avro import AvroSource
@@ -16,7 +16,7 @@ from pystorm.flume.sources.netcat import NetcatSource
 from pystorm.flume.sources.spooldir import SpoolDirSource
 from pystorm.flume.sources.syslog import SyslogTcpSource, SyslogUdpSource
 from pystorm.flume.sources.taildir import TaildirSource
-from support import Keep, chain, wait_for
+from support import ROOT, Keep, chain, wait_for
 
 
 def test_every_source_feeds_an_avro_hop(tmp_path, cluster):
@@ -84,3 +84,17 @@ def connected(port):
         return connect(port)
     except ConnectionRefusedError:
         return None
+
+
+def test_the_manuals_configuration_runs(tmp_path, monkeypatch):
+    page = (ROOT / "docs/flume-components.md").read_text()
+    lines = page.partition("```properties\n")[2].partition("```")[0].splitlines()
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "logs").mkdir()
+    (tmp_path / "logs/access-1.log").write_text("GET /\n")
+
+    keys = dict(line.removeprefix("a.sources.logs.").split(" = ") for line in lines)
+    with collecting(tmp_path, keys) as kept:
+        kept.awaited(1)
+
+    assert kept.events == [({"app": "shop"}, b"GET /")]

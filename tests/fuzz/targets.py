@@ -142,6 +142,7 @@ def syslog(data):
             source.serve(stream)
         return messages
 
-    assert (messages := outcome(pieces(data))) == outcome([data])
+    messages = outcome(pieces(data))
+    assert messages == outcome([data])
     for message, (headers, body) in zip(messages, SyslogParser().parse(messages), strict=True):
         assert message.endswith(body) and all(map(str.isascii, headers.values()))

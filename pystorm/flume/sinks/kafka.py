@@ -19,16 +19,16 @@ MAX_OPEN_TOPICS = 64
 
 
 class KafkaSink(Sink):
-    """`topic` may have the escapes of a path. The header `topic` overrides it, and `key` is the record's.
+    """`topic` may have a path's escapes. The header `topic` overrides it; `key` is the record's.
 
     `client_config` is as for `KafkaBolt`.
     """
 
     keys = Keys(
-        servers="kafka.bootstrap.servers",
-        topic="kafka.topic",
-        batch_size=Key("flumeBatchSize", keys.positive, also="kafka.flumeBatchSize"),
-        acks="kafka.producer.acks",
+        servers=Key("kafka.bootstrap.servers", also="brokerList"),
+        topic=Key("kafka.topic", also="topic"),
+        batch_size=Key("flumeBatchSize", keys.positive, also="kafka.flumeBatchSize batchSize"),
+        acks=Key("kafka.producer.acks", also="requiredAcks"),
         allow_topic_override="allowTopicOverride",
         topic_header="topicHeader",
         compression_type="kafka.producer.compression.type",

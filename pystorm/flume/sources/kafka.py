@@ -33,9 +33,9 @@ class KafkaSource(Source):
 
     keys = Keys(
         servers="kafka.bootstrap.servers",
-        topics=Key("kafka.topics", _names),
+        topics=Key("kafka.topics", _names, also="topic"),
         topics_regex=Key("kafka.topics.regex", regex=True),
-        group_id="kafka.consumer.group.id",
+        group_id=Key("kafka.consumer.group.id", also="groupId"),
         batch_size=Key("batchSize", keys.positive),
         auto_offset_reset="kafka.consumer.auto.offset.reset",
         set_topic_header="setTopicHeader",
