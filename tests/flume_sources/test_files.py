@@ -280,7 +280,8 @@ def test_a_line_over_the_limit_alone_is_a_dead_letter(tmp_path, folder, caplog, 
     }[kind]
     with collecting(tmp_path, source) as kept:
         assert kept.awaited(2) == [b"before", b"after"]
-        wait_for(lambda: "has 1 dead letter" in caplog.text)
+
+    assert "has 1 dead letter" in caplog.text
 
 
 def test_a_command_is_split_at_whitespace_and_its_lines_are_as_a_files(tmp_path):
