@@ -31,6 +31,8 @@ _SAVE_AFTER_SECS = 1.0
 _LOOK_SECS = 0.01
 _SETTINGS = {
     "topology.workers": 1,
+    # No tuple travels, so the engine need not keep waking to flush any.
+    "pystorm.flush.millis": 100,
     # A sink has its own time limits, and a thread cannot be replaced.
     "topology.worker.timeout.secs": 1e9,
 }

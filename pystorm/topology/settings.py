@@ -52,6 +52,7 @@ class Settings(Struct, frozen=True):
     timeouts: Flag = field(default=True, name="topology.enable.message.timeouts")
     max_pending: Count | None = field(default=None, name="topology.max.spout.pending")
     tick_secs: Secs | None = field(default=None, name="topology.tick.tuple.freq.secs")
+    flush_ms: Count = field(default=4, name="pystorm.flush.millis")
     exact_shuffle: Flag = field(default=False, name="topology.disable.loadaware.messaging")
     debug: Flag = field(default=False, name="topology.debug")
     guarantee: Guarantee | None = field(default=None, name="topology.guarantee")

@@ -17,7 +17,6 @@ from pystorm.topology.settings import read_settings
 from pystorm.worker.clock import Clock
 from pystorm.worker.desk import Desk
 
-FLUSH_SECS = 0.004
 FLUSH_SECS_WHEN_BEHIND = 0.02
 # Batches make short-lived objects by the thousand, and next to none of them form cycles.
 GC_THRESHOLDS = 50_000, 20, 100
@@ -70,7 +69,7 @@ class Host:
         self.version = launch.orders.assignment.version if launch.orders.assignment else 0
         """Of the latest assignment that this worker knows."""
         self.all_ready = False
-        self.flush_secs = FLUSH_SECS
+        self.flush_secs = self.settings.flush_ms / 1000
         """How long rows wait for more to join them while their task is busy."""
         self.behind_at = float("-inf")
         """When a bolt last had more input than it could clear in one step."""

@@ -22,7 +22,7 @@ from pystorm.storage.store import local_path
 from pystorm.topology.builder import Topology
 from pystorm.worker.crew import Crew
 from pystorm.worker.errors import describe
-from pystorm.worker.host import FLUSH_SECS, FLUSH_SECS_WHEN_BEHIND, Host, Observer
+from pystorm.worker.host import FLUSH_SECS_WHEN_BEHIND, Host, Observer
 from pystorm.worker.inspector import Inspector
 from pystorm.worker.links import Links
 from pystorm.worker.logs import LogLevels
@@ -189,14 +189,14 @@ class Worker:
     def _receive(self) -> None:
         """Also the timer that flushes for tasks that are inside user code."""
         host, links, nudge_at = self._host, self._links, 0.0
-        links.set_patience(host.flush_secs)
+        links.set_patience(usual_secs := host.flush_secs)
         try:
             while not self._closing.is_set():
                 links.receive()
                 if (now := monotonic()) >= nudge_at:
                     behind = now - host.behind_at < _BEHIND_SECS
                     self._around.pace(behind)
-                    host.flush_secs = FLUSH_SECS_WHEN_BEHIND if behind else FLUSH_SECS
+                    host.flush_secs = max(usual_secs, FLUSH_SECS_WHEN_BEHIND * behind)
                     links.set_patience(host.flush_secs)
                     nudge_at = now + host.flush_secs / 2
                     for task in self._tasks.values():

@@ -123,7 +123,7 @@ def test_check_takes_flumes_flags_and_prints_only_the_configuration(tmp_path):
     )
 
     assert done.returncode == 0 and done.stderr.count("is ignored") == 5
-    assert all(line.startswith("a.") for line in done.stdout.splitlines())
+    assert all(line.startswith("a.") for line in done.stdout.splitlines() if line)
     assert "a.sources.r.type = netcat" in done.stdout
 
 

@@ -67,10 +67,14 @@ class Log:
         with open(self.path, "ab") as file:
             file.write(data[:cut])
 
-    def rotate(self, copy):
+    def rotate(self, shift):
+        """logrotate shifts the numbers, so that 1 is the newest. Log4j counts up."""
         self.write(0)
-        rotated = f"{self.path}.{next(self.rotations)}"
-        if copy:
+        newest = next(self.rotations)
+        for number in range(newest, 1, -1) if shift else ():
+            os.rename(f"{self.path}.{number - 1}", f"{self.path}.{number}")
+        rotated = f"{self.path}.{1 if shift else newest}"
+        if self.chance.random() < 0.5:
             shutil.copy(self.path, rotated)
             os.truncate(self.path, 0)
         else:
@@ -81,10 +85,14 @@ class Log:
         """Waits for every line, and returns those that have arrived."""
         self.write(0)
         with suppress(AssertionError):
-            wait_for(lambda: set(lines_in(folder)) >= set(self.lines), 40, 0.05)
+            wait_for(lambda: set(lines_in(folder)) >= set(self.lines), 20, 0.05)
         missing = set(self.lines) - set(arrived := lines_in(folder))
         assert not missing, "\n".join(agent.output() for agent in agents)
         return arrived
+
+
+def bytes_in(folder):
+    return sum(path.stat().st_size for path in folder.glob("*"))
 
 
 def lines_in(folder):
@@ -92,9 +100,9 @@ def lines_in(folder):
     return [line for path in paths for line in path.read_bytes().removesuffix(b"\n").split(b"\n")]
 
 
-@pytest.mark.parametrize(("channel", "seed"), [("memory", 1), ("file", 2)])
-def test_rotations_and_kills_of_either_agent(tmp_path, channel, seed):
-    seed = int(os.environ.get("FLUME_SEED", seed))
+@pytest.mark.parametrize(("channel", "shift"), [("memory", True), ("file", False)])
+def test_rotations_and_kills_of_either_agent(tmp_path, channel, shift):
+    seed = int(os.environ.get("FLUME_SEED", shift))
     port, log, out = free_port(), Log(tmp_path, seed), tmp_path / "out"
     agents = [
         AgentProcess(tmp_path, "app", sender(port, channel)),
@@ -102,14 +110,14 @@ def test_rotations_and_kills_of_either_agent(tmp_path, channel, seed):
     ]
     with agents[0], agents[1]:
         for round in range(6):
-            before = len(lines_in(out))
+            before = bytes_in(out)
             log.write(3000)
-            log.rotate(copy=log.chance.random() < 0.5)
+            log.rotate(shift)
             log.write(3000)
-            wait_for(lambda before=before: len(lines_in(out)) > before, pause=0.001)
+            wait_for(lambda before=before: bytes_in(out) > before, pause=0.001)
             agents[round % 2].stop()
             log.write(500)
-            log.rotate(copy=log.chance.random() < 0.5)
+            log.rotate(shift)
             agents[round % 2].start()
         log.arrival(out, agents)
         for agent in agents:
@@ -129,8 +137,8 @@ def test_a_late_collector_and_clean_stops_repeat_nothing_and_keep_the_order(tmp_
         with store:
             for agent in (store, app):
                 log.write(20_000)
-                before = len(lines_in(out))
-                wait_for(lambda before=before: len(lines_in(out)) > before, pause=0.001)
+                before = bytes_in(out)
+                wait_for(lambda before=before: bytes_in(out) > before, pause=0.001)
                 agent.finish()
                 agent.start()
             assert log.arrival(out, [app, store]) == log.lines
@@ -148,7 +156,7 @@ def test_a_disk_that_fills_up_under_a_collector_and_is_freed(tmp_path):
     with store, app:
         disk = Path(f"/proc/{store.process.pid}/root{tmp_path}/disk")
         log.write(5000)
-        wait_for(lambda: lines_in(disk / "out"), pause=0.001)
+        wait_for(lambda: bytes_in(disk / "out"), pause=0.001)
         with suppress(OSError), open(disk / "ballast", "wb", buffering=0) as ballast:
             while ballast.write(bytes(1 << 16)):
                 pass
