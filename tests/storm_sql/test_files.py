@@ -161,3 +161,18 @@ def test_the_manuals_first_script_runs_as_it_is_shown(tmp_path):
 
     assert done.returncode == 0, done.stderr
     assert [part.read_text() for part in tmp_path.glob("large/part-*")] == [output]
+
+
+def test_a_bad_row_can_be_replayed_once_the_script_is_mended(tmp_path):
+    (tmp_path / "a.csv").write_text("1,2,\n2,4.7,2024-03-01\n")
+    script = copying("file://a.csv", "file://out").replace("*", "CAST(NOTE AS {}), NOTE, SEEN")
+
+    def written_with(kind):
+        (tmp_path / "job.sql").write_text(script.replace("AS {}", f"AS {kind}"))
+        pystorm("sql", "job.sql", "job", "--local", cwd=tmp_path, check=True)
+        parts = sorted(tmp_path.glob("out/part-*"))
+        return [json.loads(line)["ID"] for part in parts for line in part.read_text().split()]
+
+    assert written_with("INT") == [2]
+    pystorm("dead-letters", "replay", "job", check=True)
+    assert written_with("DOUBLE") == [2, 4]

@@ -63,11 +63,15 @@ class Declaration:
         with self._at(self._marks["LOCATION"]):
             is_topic = url.scheme == "kafka"
             location = Topic(url, self.properties, known_servers) if is_topic else Files(url)
-            formats = [self._format(way) for way in _WAYS]
-        key = self._key and self._key[0]
+            input, output = map(self._format, _WAYS)
         return Table(
-            *(self.name, self._columns, self._stored, location, *formats),
-            key=key,
+            self.name,
+            self._columns,
+            self._stored,
+            location,
+            input,
+            output,
+            key=self._key[0] if self._key else None,
             watermark=self._bound_watermark(),
             parallelism=self._parallelism,
         )

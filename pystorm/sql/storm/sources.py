@@ -40,10 +40,10 @@ class _Timed(Spout if TYPE_CHECKING else object):  # type: ignore[misc]
         self.emit_watermark(self.clocks.watermark(self._partition), self._partition)
 
     def snapshot(self) -> Mapping[Any, Any]:
-        # A followed file is known by a number, which is another in the next process.
-        lasting = [each for each in self.backlog() or () if type(each) is not int]
         saved = self.clocks.snapshot(self.backlog() or ())
-        return {**super().snapshot(), self._clocks_key: [s for s in saved if s[0] in lasting]}
+        # A followed file is known by a number, which is another in the next process.
+        lasting = [(partition, at) for partition, at in saved if type(partition) is not int]
+        return {**super().snapshot(), self._clocks_key: lasting}
 
     def restore(self, positions: Mapping[Any, Any]) -> None:
         self.clocks.restore(positions.get(self._clocks_key, ()))
