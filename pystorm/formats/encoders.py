@@ -29,5 +29,5 @@ ENCODERS: dict[str, Any] = {
     "csv": CsvEncoder,
     "parquet": _parquet,
 }
-DRAFTS = ENCODERS | {"csv-rows": CsvRows, "tsv": _Tsv, "avro": _avro}
+DRAFTS: dict[str, Any] = ENCODERS | {"csv-rows": CsvRows, "tsv": _Tsv, "avro": _avro}
 """With those that only typed tables are written in. These suffice to publish what was written."""

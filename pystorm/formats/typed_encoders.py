@@ -241,7 +241,7 @@ def _avro_kinds(kind: Any) -> set[str]:
     """The logical types, or else the plain ones, of a field's branches."""
     if isinstance(kind, list):
         return set().union(*map(_avro_kinds, kind)) - {"null"}
-    return {kind.get("logicalType", kind["type"])} if isinstance(kind, dict) else {kind}
+    return {kind.get("logicalType") or kind["type"]} if isinstance(kind, dict) else {kind}
 
 
 def _avro_time(kinds: set[str], zone: ZoneInfo, value: datetime | time) -> Any:

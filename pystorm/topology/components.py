@@ -285,6 +285,11 @@ class Bolt(Component):
         under the bolt's `retry`, and they end as a dead letter that can be replayed."""
         self._pystorm.set_aside(values, error, timestamp)
 
+    def keep_aside(self, values: Sequence[Any], reason: str) -> None:
+        """The same with no retry, in either mode: a dead letter at once, which a replay gives to
+        `process_set_aside`."""
+        self._pystorm.dead_letter(values, reason, SET_ASIDE_STREAM)
+
     def process_set_aside(self, values: Sequence[Any]) -> Any:
         raise NotImplementedError
 

@@ -105,13 +105,13 @@ class BoltTask(Task):
     def stamp(self, at: float) -> None:
         raise PystormError("stamp needs event time. Give a spout one, with event_time=.")
 
-    def dead_letter(self, values: Any, reason: str) -> None:
+    def dead_letter(self, values: Any, reason: str, stream: str | None = None) -> None:
         root = self.cursor.tup._root if self.on_own_thread() else UNTRACKED
-        self.effect(self._keep_for, root, values, reason)
+        self.effect(self._keep_for, root, values, reason, stream)
 
-    def _keep_for(self, root: Root, values: Any, reason: str) -> None:
+    def _keep_for(self, root: Root, values: Any, reason: str, stream: str | None) -> None:
         with self.lock:
-            self.keep_record(values, reason, lambda: self.acks.release(root, hold))
+            self.keep_record(values, reason, lambda: self.acks.release(root, hold), stream)
             hold = self.acks.hold(root)
 
     def set_aside(self, values: Any, error: Exception, timestamp: float | None) -> None:

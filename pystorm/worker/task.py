@@ -164,12 +164,18 @@ class Task(Emitter):
     def drpc_reply(self, return_info: Any, text: str, failed: bool) -> None:
         self.host.desk.answer(self, return_info, text, failed)
 
-    def keep_record(self, values: Any, reason: str, then: Callable[[], Any] | None = None) -> None:
+    def keep_record(
+        self,
+        values: Any,
+        reason: str,
+        then: Callable[[], Any] | None = None,
+        stream: str | None = None,
+    ) -> None:
         """A dead letter for something that never was a tuple."""
         values = values if isinstance(values, list | tuple) else [values]
         fields = tuple(map(str, range(len(values))))
         row = self.capture.freeze(OutStream("dead letters", StreamPlan(fields)), values)
-        self.effect(self.letters.add, self.owner, self._record_letter(row, reason), then)
+        self.effect(self.letters.add, self.owner, self._record_letter(row, reason, stream), then)
         self.bell.ring()
 
     def store_dead_letters(self, records: Iterable[tuple[Any, str]]) -> None:
@@ -180,8 +186,8 @@ class Task(Emitter):
             with self.lock:
                 self.stats.dead_letters += len(letters)
 
-    def _record_letter(self, row: list[Any], reason: str) -> DeadLetter:
-        return make_letter(row, self.me.id, None, Cause(self.me.id, shorten(str(reason))), 1)
+    def _record_letter(self, row: list[Any], reason: str, stream: str | None = None) -> DeadLetter:
+        return make_letter(row, self.me.id, stream, Cause(self.me.id, shorten(str(reason))), 1)
 
     def wake(self) -> None:
         self.woken = True

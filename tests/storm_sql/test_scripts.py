@@ -248,7 +248,8 @@ AVRO = f"{KEYED} STORED AS INPUTFORMAT 'a.AvroScheme' OUTPUTFORMAT 'a.AvroSerial
         (f"{KEYED} STORED AS INPUTFORMAT 'a.JsnScheme' OUTPUTFORMAT 'b' {AT}", "JsonScheme"),
         (f"{AVRO}\nINSERT INTO T SELECT A FROM T", "input.avro.schema"),
         (
-            f"""{AVRO} TBLPROPERTIES '{{"input.avro.schema":"int"}}';INSERT INTO T SELECT A FROM T""",
+            f"""{AVRO} TBLPROPERTIES '{{"input.avro.schema":"int"}}'
+            INSERT INTO T SELECT A FROM T""",
             "record",
         ),
         (f"(A INT PRIMARY KEY, WATERMARK FOR A AS A) {AT}", "TIMESTAMP"),

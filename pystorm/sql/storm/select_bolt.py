@@ -25,7 +25,6 @@ class SelectBolt(ArrowBolt):
 
     def initialize(self, conf: Mapping[str, Any], context: Context) -> None:
         self._evaluator = Evaluator(self._environment)
-        self._replayable = context.checkpointed and self.schema is not None
 
     def process_arrow(self, batch: Any) -> None:
         table, bad = self._evaluator.run(self._selects, batch)
@@ -36,8 +35,8 @@ class SelectBolt(ArrowBolt):
         """As dead letters. A table's rows can be replayed, once the script is mended."""
         width = len(self._declared())
         for values, reason in bad:
-            if self._replayable:
-                self.set_aside(values[:width], Reject(reason), self.now())
+            if width:
+                self.keep_aside(values[:width], reason)
             else:
                 self.dead_letter(values, reason)
 

@@ -206,8 +206,8 @@ class CheckpointedBolt(GuardedBolt):
         # No barrier can come before the last has committed, so waiting for that holds none up.
         return inf if self._committer.sated and self._committer.waiting else super()._work(now)
 
-    def dead_letter(self, values: Any, reason: str) -> None:
-        self.keep_record(values, reason)
+    def dead_letter(self, values: Any, reason: str, stream: str | None = None) -> None:
+        self.keep_record(values, reason, stream=stream)
         if self._committer.committing and self.on_own_thread():
             self.write_letters()
 
