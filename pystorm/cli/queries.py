@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from pystorm.sql.dialects import Dialect
     from pystorm.sql.session import Session
 
-_OPTIONS = [
+_OPTIONS: list[Callable[..., Any]] = [
     click.option("-e", "--execute", "texts", multiple=True, metavar="SQL", help="Run this."),
     click.option("-f", "--file", type=click.File("rb"), help="Run this script."),
     click.option(

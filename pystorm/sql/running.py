@@ -5,7 +5,7 @@ import os
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Generator, Iterable, Iterator, Mapping
 from contextlib import closing, contextmanager, suppress
 from os import PathLike
 from pathlib import Path
@@ -38,7 +38,7 @@ def stream(database: Database, plan: Plan, job: Job, replace: Replace | None = N
         for each in plan.columns
     )
 
-    def batches() -> Iterator[pa.RecordBatch]:
+    def batches() -> Generator[pa.RecordBatch]:
         with job.stopped_by(database.interrupt), closing(database.batches(sql)) as found:
             for batch in found:
                 job.check()

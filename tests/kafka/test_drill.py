@@ -306,7 +306,8 @@ def test_objects_that_do_not_fit_columns_are_json(drill):
     )
 
     sql = f"SELECT x.wide['k2400'], x.deep{'.a' * 23}, x.`case`['E'] FROM {{}} x"
-    assert drill.rows(sql) == [("2400", "7", "2")]
+    assert drill.rows(sql) == [(2400, "7", "2")]
+    assert json.loads(drill.column("SELECT wide FROM {}")[0])["k2400"] == 2400
     with fails("`t`", "differ only in case"):
         drill.table("SELECT t FROM {}")
 

@@ -1,4 +1,4 @@
-"""Seeded checks that the quick ways to read a topic agree with the plain ones. They need no broker."""
+"""Seeded checks that the quick ways to read a topic agree with the plain ones."""
 
 import json
 import random
@@ -129,7 +129,7 @@ def test_types_and_values_do_not_depend_on_where_pieces_end(seed):
     def read(values, size):
         shape, arrays = Shape(classes={dict}), []
         for start in rng.sample(starts := range(0, len(values), size), len(starts)):
-            own, builder = Shape(classes={dict}), Builder(Options(), frozenset(), (0, start))
+            own, builder = Shape(classes={dict}), Builder(Options(), frozenset(), {()}, (0, start))
             arrays.append(
                 (start, builder.members({"v": values[start : start + size]}, own, (), None))
             )

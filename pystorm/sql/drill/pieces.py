@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
 from typing import NamedTuple
 
@@ -23,6 +24,7 @@ TOPIC, PARTITION, OFFSET = "kafkaTopic", "kafkaPartitionId", "kafkaMsgOffset"
 TIMESTAMP, KEY = "kafkaMsgTimestamp", "kafkaMsgKey"
 METADATA = TOPIC, PARTITION, OFFSET, TIMESTAMP, KEY
 FIELDS = "fields"
+EVERYTHING = frozenset[Path]([()])
 PATIENCE_SECS = 30
 _LONGEST_POLL_SECS = 0.2
 _MOST_NAMES = 200
@@ -36,12 +38,18 @@ class Order:
     config: ClientConfig
     leaders: Leaders
     options: Options
-    wanted: frozenset[str] | None
-    """Fields and metadata columns, in lower case. None is all of them."""
+    paths: frozenset[Path] = EVERYTHING
+    """What is used of the fields and the metadata."""
     as_json: frozenset[Path] = frozenset()
 
-    def wants(self, name: str) -> bool:
-        return self.wanted is None or name.lower() in self.wanted
+    @cached_property
+    def fields(self) -> frozenset[str] | None:
+        """In lower case. None is all of them."""
+        names = frozenset(str(path[0]) for path in self.paths if path)
+        return None if () in self.paths else names.difference(map(str.lower, METADATA))
+
+    def wants(self, metadata: str) -> bool:
+        return any(path[:1] in ((), (metadata.lower(),)) for path in self.paths)
 
 
 class Piece(NamedTuple):
@@ -73,8 +81,7 @@ def read(order: Order, ranges: Ranges, descriptor: int) -> Iterator[Report | Non
     """Appends to the open file. Yields None while it waits, so that the caller can give up."""
     # Having freed a block this large, glibc stops giving each fetch's memory back to the system.
     bytes(_LARGE_BLOCK_BYTES)
-    fields = order.wanted and order.wanted.difference(map(str.lower, METADATA))
-    decoders = defaultdict[Partition, Decoder](lambda: Decoder(order.options, fields))
+    decoders = defaultdict[Partition, Decoder](lambda: Decoder(order.options, order.fields))
     poll_secs = min(order.options.poll_ms / 1000, _LONGEST_POLL_SECS)
     patience_secs = max(order.options.poll_ms / 1000, PATIENCE_SECS)
     with closing(RangeReader(order.config, order.leaders, ranges)) as reader:
@@ -87,7 +94,10 @@ def read(order: Order, ranges: Ranges, descriptor: int) -> Iterator[Report | Non
 def _keep(order: Order, decoder: Decoder, messages: Columns, descriptor: int) -> Report:
     place = messages.partition[1], messages.offsets[0].as_py()
     found, rows, skipped = decoder.decode(messages)
-    shape, builder = Shape(classes={dict}), Builder(order.options, order.as_json, place)
+    shape, builder = (
+        Shape(classes={dict}),
+        Builder(order.options, order.as_json, order.paths, place),
+    )
     arrays = {FIELDS: builder.members(found, shape, (), pa.repeat(False, rows.true_count))}
     metadata = {OFFSET: messages.offsets, TIMESTAMP: messages.timestamps, KEY: messages.keys}
     arrays |= {name: each.filter(rows) for name, each in metadata.items() if order.wants(name)}

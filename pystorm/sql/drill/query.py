@@ -18,7 +18,7 @@ from pystorm.sql.database import Database
 from pystorm.sql.drill import tables
 from pystorm.sql.drill.brokers import Snapshot
 from pystorm.sql.drill.options import ALL_TEXT, UNION, Options
-from pystorm.sql.drill.pieces import METADATA, Order
+from pystorm.sql.drill.pieces import EVERYTHING, METADATA, Order
 from pystorm.sql.drill.pushdown import Pushdown, Ranges, covering
 from pystorm.sql.drill.scan import Scan
 from pystorm.sql.drill.shapes import ITEM, Path, Shape
@@ -132,7 +132,7 @@ class Select:
                     raise
             for topic in unknown:
                 options = msgspec.structs.replace(self._options, skip_invalid=True)
-                scan = self._new_scan(topic.snapshot, topic.snapshot.ranges, options, None)
+                scan = self._new_scan(topic.snapshot, topic.snapshot.ranges, options)
                 scan.advance(_GLANCE)
                 self._samples[topic.snapshot] = [each.name for each in tables.fields(scan, False)]
 
@@ -200,7 +200,10 @@ class Select:
                 self._refuse_misfits(topic, (key,))
 
     def _begin(self, topic: _Topic) -> None:
-        wanted = None if self._starred else frozenset(topic.names)
+        paths = {path for source, path in used_paths(self._outline) if source is topic}
+        # A column that is passed on and never looked at must still exist.
+        paths |= {(name,) for name in topic.names.keys() - {path[0] for path in paths}}
+        wanted = EVERYTHING if self._starred else frozenset(paths)
         self._scans[topic] = self._new_scan(
             topic.snapshot, topic.ranges, self._options, wanted, topic.as_json
         )
@@ -229,8 +232,8 @@ class Select:
         for topic, scan in self._scans.items():
             if count := scan.skipped:
                 yield f"Skipped {count} invalid record{'s' * (count > 1)} of {scan.topic!r}."
-            for key, part in scan.shape.parts.items():
-                if tables.is_metadata(key):
+            for part in scan.shape.members():
+                if tables.is_metadata(part.name):
                     yield f"The field `{part.name}` of {scan.topic!r} is hidden by the metadata."
             for key, name in topic.names.items():
                 known = key in scan.shape.parts or tables.is_metadata(key)

@@ -7,7 +7,7 @@ import os
 import shutil
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -137,14 +137,15 @@ def _resident_bytes(child: Child) -> int:
 def _answer(
     config: Mapping[str, Any], question: Question, read_only: bool, for_page: bool
 ) -> Iterator[Answer]:
-    from pystorm.formats.lines import json_encoder, object_maker
     from pystorm.sql.drill.session import DrillSession
     from pystorm.sql.session import Job
-    from pystorm.sql.spelling import distinct, json_values, sql_type, texts
+    from pystorm.sql.spelling import distinct, sql_type
 
-    limit, remarks = question.limit, list[str]()
+    remarks: list[str] = []
     try:
-        session = DrillSession(config, row_limit=limit, from_afar=True, read_only=read_only)
+        session = DrillSession(
+            config, row_limit=question.limit, from_afar=True, read_only=read_only
+        )
         if question.default_schema:
             session.use(question.default_schema)
         for name, value in (question.options or {}).items():
@@ -154,22 +155,29 @@ def _answer(
         for statement in statements:
             with Job(remarks.append, remarks.append) as job:
                 result = session.execute(statement, job)
-                names, rows = distinct(result.schema.names), bytearray()
-                for batch in result.batches:
-                    for start in range(0, len(batch), _ROWS_AT_ONCE):
-                        arrays = batch[start : start + _ROWS_AT_ONCE].columns
-                        if for_page:
-                            part = zip(*(texts(each).to_pylist() for each in arrays), strict=True)
-                        else:
-                            part = map(
-                                object_maker(names), *(json_values(each, True) for each in arrays)
-                            )
-                        rows += b"," + json_encoder.encode(list(part))[1:-1]
-                        if len(rows) > MOST_BYTES:
-                            raise PystormError(
-                                f"The result is larger than {MOST_BYTES >> 20} MB. Ask for fewer "
-                                "rows, or use `pystorm drill`, which has no such limit."
-                            )
+                names = distinct(result.schema.names)
+                rows = _encoded(result.batches, None if for_page else names)
     except (PystormError, ConnectionError) as error:
         raise PystormError(redact(str(error))) from None
-    yield Answer(names, list(map(sql_type, result.schema)), b"[%b]" % rows[1:], remarks)
+    yield Answer(names, list(map(sql_type, result.schema)), rows, remarks)
+
+
+def _encoded(batches: Iterable[Any], keys: tuple[str, ...] | None) -> bytes:
+    from pystorm.formats.lines import json_encoder, object_maker
+    from pystorm.sql.spelling import json_values, texts
+
+    parts, size = [], 0
+    for batch in batches:
+        for start in range(0, len(batch), _ROWS_AT_ONCE):
+            arrays = batch[start : start + _ROWS_AT_ONCE].columns
+            if keys:
+                rows = list(map(object_maker(keys), *(json_values(each, True) for each in arrays)))
+            else:
+                rows = list(zip(*(texts(each).to_pylist() for each in arrays), strict=True))
+            parts.append(json_encoder.encode(rows)[1:-1])
+            if (size := size + len(parts[-1])) > MOST_BYTES:
+                raise PystormError(
+                    f"The result is larger than {MOST_BYTES >> 20} MB. Ask for fewer rows, or use "
+                    "`pystorm drill`, which has no such limit."
+                )
+    return b"[%b]" % b",".join(parts)

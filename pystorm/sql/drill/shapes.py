@@ -98,6 +98,8 @@ class Builder:
 
     options: Options
     as_json: frozenset[Path]
+    paths: frozenset[Path]
+    """What is used, with all that lies below it."""
     place: tuple[int, ...]
     """Where the piece is in the scan."""
 
@@ -146,6 +148,10 @@ class Builder:
             return pa.ListArray.from_arrays(ends, items, mask=absent)
         objects = [each or {} for each in values]
         keys = dict.fromkeys(chain.from_iterable(objects))
+        if not any(path[: len(each)] == each for each in self.paths):
+            # Every path leads somewhere, if only to NULL.
+            ahead = {each[len(path)] or "" for each in self.paths if each[: len(path)] == path}
+            keys = dict.fromkeys([*(key for key in keys if key.lower() in ahead), *sorted(ahead)])
         if len(set(map(str.lower, keys))) <= MOST_MEMBERS:
             with suppress(Clash):
                 return self.members(by_key(objects, list(keys)), shape, path, absent)

@@ -1,4 +1,4 @@
-"""Which parts of its topics' messages a plan looks at. Elsewhere, mixed types do no harm."""
+"""Which parts of its topics' messages a plan looks at. Others need not be kept, nor have one type."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -7,6 +7,7 @@ from pystorm.sql import plan as p
 from pystorm.sql.analysis import subqueries
 from pystorm.sql.drill.shapes import ITEM, Path
 from pystorm.sql.expr import Column, Expr
+from pystorm.sql.types import NULL
 
 Place = tuple[Any, Path]
 """A table's `source`, and a path in its rows."""
@@ -49,7 +50,7 @@ class _Tracer:
     ) -> Iterator[Place]:
         """A value that is only renamed or spread out has not been looked at yet."""
         for value, column in zip(values, columns, strict=True):
-            if (origin := self._origin(value)) and value.type.is_nested:
+            if (origin := self._origin(value)) and _may_have_parts(value):
                 self._origins[column] = origin[0], origin[1] + further
             else:
                 yield from self._uses(value)
@@ -70,6 +71,14 @@ class _Tracer:
         if value.op != "item" or len(value.args) != 2 or value.args[1].columns:
             return None
         whole, key = value.args
-        if whole.type.is_nested and "subquery" not in key.ops and (origin := self._origin(whole)):
-            return origin[0], (*origin[1], key.value.lower() if key.type.is_text else ITEM)
-        return None
+        if not (_may_have_parts(whole) and (origin := self._origin(whole))):
+            return None
+        if key.type.is_integer and "subquery" not in key.ops:
+            return origin[0], (*origin[1], ITEM)
+        is_name = key.op == "literal" and isinstance(key.value, str)
+        return (origin[0], (*origin[1], key.value.lower())) if is_name else None
+
+
+def _may_have_parts(value: Expr) -> bool:
+    """Before the scan, every field has the type of NULL."""
+    return value.type.is_nested or value.type == NULL
