@@ -26,7 +26,7 @@ class Query:
 
 @dataclass(frozen=True)
 class Source:
-    """Where the WITH and the FROM before an INSERT start, if given. Each branch reads them again."""
+    """Where the WITH and the FROM before an INSERT start. Each branch reads them again."""
 
     definitions: int | None
     rows: int | None

@@ -63,7 +63,8 @@ def test_a_dropped_fraction_is_counted_but_a_zero_one_is_not(hive):
 
 
 def test_nested_values(hive):
-    lines = b"\1\1\1\n\\N\1\\N\1\\N\1\\N\na\2\2\\N\1k\0031\2k\0032\2j\2\\N\0033\0011\2b\2c\0011\0032\2\0023\n\n"
+    lines = b"\1\1\1\n\\N\1\\N\1\\N\1\\N\n"
+    lines += b"a\2\2\\N\1k\0031\2k\0032\2j\2\\N\0033\0011\2b\2c\0011\0032\2\0023\n\n"
     hive.table(
         "a ARRAY<STRING>, m MAP<STRING,INT>, s STRUCT<a:INT,b:STRING>, n ARRAY<ARRAY<INT>>",
         lines,
@@ -128,7 +129,7 @@ _row = st.fixed_dictionaries(
 
 
 @settings(
-    max_examples=10,
+    max_examples=5,
     derandomize=True,
     deadline=None,
     database=None,

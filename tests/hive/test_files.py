@@ -104,10 +104,10 @@ def test_a_limit_stops_the_scan_and_progress_names_the_table(hive, monkeypatch):
 
 
 def test_a_sort_larger_than_the_memory_limit_spills(hive):
-    hive.table(
-        "n INT, pad STRING", "".join(f"{n * 7919 % 10**5},{n:01500}\n" for n in range(10**5))
-    )
+    count = 600_000
+    hive.table("n INT", "".join(f"{n * 7919 % count}\n" for n in range(count)))
 
-    hive(f"SET sql.memory.limit=100MB; CREATE TABLE u {COMMAS} AS SELECT * FROM t ORDER BY n")
+    hive("SET sql.memory.limit=100MB")
+    hive("CREATE TABLE u AS SELECT n, lpad(n, 200, '0') AS pad FROM t ORDER BY n")
 
-    assert [n for (n,) in hive("SELECT n FROM u")] == list(range(10**5))
+    assert hive.query("SELECT n FROM u")["n"].to_pylist() == list(range(count))

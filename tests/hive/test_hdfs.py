@@ -32,7 +32,8 @@ def test_a_warehouse_on_hdfs(hive, hdfs, monkeypatch):
     upload(f"{hdfs.url}/in/a.gz", gzip.compress(numbers.encode()))
     upload(f"{hdfs.url}/bin/s.sh", b"#!/bin/sh\nwc -l\n")
     hive(
-        f"SET fs.defaultFS={hdfs.url}; CREATE TABLE t (n INT); CREATE TABLE p (n INT) PARTITIONED BY (d STRING)"
+        f"SET fs.defaultFS={hdfs.url}; CREATE TABLE t (n INT);"
+        "CREATE TABLE p (n INT) PARTITIONED BY (d STRING)"
     )
 
     hive("LOAD DATA LOCAL INPATH 'local.txt' INTO TABLE t; LOAD DATA INPATH '/in' INTO TABLE t")
@@ -74,8 +75,7 @@ def test_a_failed_commit_on_hdfs_is_undone_even_if_only_later(hive, hdfs, monkey
 def test_load_moves_between_file_systems(hive, hdfs):
     upload(f"{hdfs.url}/from/a", b"1\n")
 
-    rows = hive(
-        f"CREATE TABLE t (n INT); LOAD DATA INPATH '{hdfs.url}/from/a' INTO TABLE t; SELECT * FROM t"
-    )
+    hive("CREATE TABLE t (n INT)")
+    rows = hive(f"LOAD DATA INPATH '{hdfs.url}/from/a' INTO TABLE t; SELECT * FROM t")
 
     assert (rows, names(f"{hdfs.url}/from")) == ([(1,)], [])

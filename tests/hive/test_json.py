@@ -14,12 +14,13 @@ MALFORMED = [
     "null",
     "{a:1}",
     '{"a":1,}',
-    '{"a":NaN}',
+    '{"a":1, } ',
 ]
 
 
 def test_nested_values(hive):
-    line = '{"empId":5,"junk":{"z":[1]},"s":{"a":2,"b":"two","c":0},"tags":["p","q"],"m":{"x":11,"z":null}}'
+    line = '{"empId":5,"junk":{"z":[1]},"s":{"a":2,"b":"two","c":0},'
+    line += '"tags":["p","q"],"m":{"x":11,"z":null}}'
     columns = "empid INT, s STRUCT<a:INT,b:STRING>, tags ARRAY<STRING>, m MAP<STRING,INT>, k INT"
     hive.table(columns, line, serde(JSON))
 
@@ -60,7 +61,8 @@ def test_scalars_convert_like_text_and_misfits_are_null(hive):
 
 
 def test_long_numbers_keep_their_digits(hive):
-    line = '{"d":12345678901234567890.123456789,"b":9007199254740993,"s":123456789012345678901234567890}'
+    line = '{"d":12345678901234567890.123456789,'
+    line += '"b":9007199254740993,"s":123456789012345678901234567890}'
     hive.table("d DECIMAL(38,9), b BIGINT, s STRING", line, serde(JSON))
 
     exact = (

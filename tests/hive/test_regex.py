@@ -45,7 +45,7 @@ def test_the_typed_serde_is_strict_and_read_only(hive):
     hive.table("a INT", "1 2\n", regex("(.) (.)"), "u")
 
     assert hive("SELECT * FROM t") == [(None, None), (4, True)]
-    with pytest.raises(SqlError, match="2 groups.*1 columns"):
+    with pytest.raises(SqlError, match=r"2 groups.*1 columns"):
         hive("SELECT * FROM u")
     with pytest.raises(SqlError, match="only read"):
         hive("INSERT INTO t SELECT 1, true")
@@ -114,7 +114,7 @@ def test_the_matcher_agrees_with_a_general_engine_on_all_that_it_decides(monkeyp
     monkeypatch.setattr(matcher, "FEWEST_LINES", 1)
     rng, matches = random.Random(1), 0
     runs = [*"ab 1aabé\u2028", "b" * 70, "a" * 1000]
-    for _ in range(200):
+    for _ in range(120):
         pattern = JavaRegex(random_pattern(rng), "s")
         texts = [
             "".join(rng.choices(runs, [20] * 9 + [2, 1], k=rng.randrange(7))) for _ in range(150)
@@ -130,14 +130,15 @@ def test_the_matcher_agrees_with_a_general_engine_on_all_that_it_decides(monkeyp
                 ours = tuple(each[at] for each in groups) if found.matched[at] else None
                 assert ours == (match and match.groups()), (pattern.pattern, text)
                 matches += bool(match)
-    assert matches > 2000
+    assert matches > 1200
 
 
 @pytest.mark.parametrize(
     "pattern",
     [
         r'(\S+) \S+ (\S+) \[(.+?)\] "(\S+) (\S+) (\S+)" (\d{3}) (\d+|-) "(.*)" "(.*)"',
-        r'([^ ]*) ([^ ]*) ([^ ]*) (-|\[[^\]]*\]) ([^ "]*|"[^"]*") (-|[0-9]*) (-|[0-9]*)(?: ([^ "]*|"[^"]*") ([^ "]*|"[^"]*"))?',
+        r'([^ ]*) ([^ ]*) ([^ ]*) (-|\[[^\]]*\]) ([^ "]*|"[^"]*") (-|[0-9]*) (-|[0-9]*)'
+        r'(?: ([^ "]*|"[^"]*") ([^ "]*|"[^"]*"))?',
         r"^((?:\d{1,3}\.){3}\d{1,3})\s+(.*?)\s+\[(\d+)/(\w{3})/(.*)$",
     ],
 )

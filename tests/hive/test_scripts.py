@@ -31,7 +31,7 @@ def test_rows_pass_through_typed_or_as_key_and_value(hive):
 def test_a_failing_script_shows_its_stderr_and_changes_nothing(hive):
     put("fail.py", "import sys\nprint('7\\ty')\nprint('boom', file=sys.stderr)\nsys.exit(3)")
 
-    with pytest.raises(SqlError, match="exited with 3.\nboom"):
+    with pytest.raises(SqlError, match=r"exited with 3\.\nboom"):
         hive("ADD FILE fail.py; FROM t INSERT OVERWRITE TABLE t MAP a, b USING 'fail.py' AS a, b")
     assert hive("SELECT * FROM t") == [(1, "x"), (2, None)]
 
@@ -52,12 +52,14 @@ def test_one_process_reduces_many_clustered_batches(hive):
     put("helper.py", "from itertools import groupby")
     put(
         "count.py",
-        "import sys, helper\nfor k, g in helper.groupby(sys.stdin.read().split()): print(k, len(list(g)), sep='\\t')",
+        "import sys, helper\nfor k, g in helper.groupby(sys.stdin.read().split()):"
+        " print(k, len(list(g)), sep='\\t')",
     )
 
     rows = hive(
         """ADD FILES count.py helper.py;
-        FROM (FROM t MAP a USING 'cat' AS k CLUSTER BY k) m REDUCE m.k USING 'count.py' AS k INT, n INT"""
+        FROM (FROM t MAP a USING 'cat' AS k CLUSTER BY k) m
+        REDUCE m.k USING 'count.py' AS k INT, n INT"""
     )
 
     assert rows == [(k, len(range(k, 200_000, 7))) for k in range(7)]
@@ -86,7 +88,8 @@ def test_the_branches_of_an_insert_share_one_run(hive):
 
     rows = hive(
         """ADD FILE s.py; CREATE TABLE u (a INT);
-        FROM (SELECT TRANSFORM(a) USING 's.py' AS pid FROM t) s INSERT INTO u SELECT pid INSERT INTO u SELECT pid;
+        FROM (SELECT TRANSFORM(a) USING 's.py' AS pid FROM t) s
+        INSERT INTO u SELECT pid INSERT INTO u SELECT pid;
         SELECT count(*), count(DISTINCT a) FROM u"""
     )
 

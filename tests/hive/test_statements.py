@@ -13,7 +13,8 @@ from pystorm.sql.hive import HiveSession
 
 def test_tables_last_and_a_query_returns_arrow(hive):
     hive(
-        "CREATE TABLE Logs (User STRING COMMENT 'who', `date` DATE, time MAP<STRING,ARRAY<INT>>) PARTITIONED BY (d INT)"
+        "CREATE TABLE Logs (User STRING COMMENT 'who', `date` DATE, time MAP<STRING,ARRAY<INT>>) "
+        "PARTITIONED BY (d INT)"
     )
     hive("INSERT INTO logs PARTITION (d=1) (user) VALUES ('a''b')")
 
@@ -119,7 +120,8 @@ def test_one_source_fills_several_tables_or_none(hive):
     hive.table("key STRING, value STRING", "9,a\n100,b\n250,c\n", name="src")
     hive.table("key INT, value STRING", "0,old\n", name="lo")
     hive(
-        "CREATE TABLE hi (key INT) PARTITIONED BY (ds STRING); INSERT INTO hi PARTITION (ds='old') SELECT 1"
+        "CREATE TABLE hi (key INT) PARTITIONED BY (ds STRING);"
+        "INSERT INTO hi PARTITION (ds='old') SELECT 1"
     )
     both = """FROM src INSERT OVERWRITE TABLE lo SELECT src.* WHERE src.key < 100
         INSERT OVERWRITE TABLE hi PARTITION (ds='new') SELECT {} WHERE src.key >= 100"""

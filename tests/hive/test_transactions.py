@@ -126,7 +126,8 @@ def test_sessions_neither_lose_updates_nor_see_half_of_one(hive):
             for _ in range(5):
                 if writing:
                     own(
-                        "FROM a INSERT OVERWRITE TABLE a SELECT n + 1 INSERT OVERWRITE TABLE b SELECT n + 1"
+                        "FROM a INSERT OVERWRITE TABLE a SELECT n + 1 "
+                        "INSERT OVERWRITE TABLE b SELECT n + 1"
                     )
                 assert own("SELECT a.n - b.n FROM b, a") == [(0,)]
 

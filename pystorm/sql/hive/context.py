@@ -15,9 +15,10 @@ from pystorm.sql.errors import SqlError
 from pystorm.sql.hive.catalogue import Catalogue
 from pystorm.sql.hive.files import Entry, resolve, system
 from pystorm.sql.hive.settings import Settings
+from pystorm.sql.hive.spans import keep_freed_memory
 from pystorm.sql.hive.tables import DEFAULT_DATABASE, Table
 from pystorm.sql.hive.transaction import Transaction
-from pystorm.sql.hive.values import Databases, Tally, Values
+from pystorm.sql.hive.values import Helper, Tally, Values
 from pystorm.sql.resources import cores
 from pystorm.sql.running import private_folder
 from pystorm.sql.session import Job, Progress
@@ -37,7 +38,8 @@ class State(ExitStack):
         """For scripts, by name."""
         self.threads = cores()
         self.pool = self.enter_context(ThreadPoolExecutor(self.threads, "hive"))
-        self.databases = Databases()
+        self.helper = Helper()
+        keep_freed_memory()
 
 
 class Context:
@@ -102,6 +104,8 @@ class Context:
         return (f"{folder}/{number}" for number in count())
 
     def copy(self, file: Entry, target: str) -> None:
+        done = 0
+
         def chunks() -> Iterator[bytes]:
             nonlocal done
             for chunk in system(file.place).chunks(file):
@@ -109,12 +113,11 @@ class Context:
                 done += len(chunk)
                 yield chunk
 
-        done = 0
         self.job.progress = lambda: Progress(f"Copying {file.name}", done / (file.size or 1))
         system(target).write(target, chunks())
 
     def values(self) -> Values:
-        return Values(self.dialect, self.state.databases, self.job)
+        return Values(self.dialect, self.state.helper, self.job)
 
     def in_parallel(
         self, tasks: Iterable[Callable[[Values], T]], tally: Tally

@@ -40,25 +40,23 @@ class StrictJson(serde.SerDe):
         odd = np.flatnonzero(lines.data.take(lines.starts) != _BRACE)
         if not len(odd):
             return lines
-        blank = flags(pc.equal(pc.ascii_trim_whitespace(lines[odd].texts()), ""))
+        blank = flags(pc.equal(pc.ascii_trim(lines[odd].texts(), " \t"), ""))
         return lines[np.delete(np.arange(len(lines)), odd[blank])]
 
     def read(self, rows: Spans, wanted: Sequence[int], values: Values) -> list[Any]:
         columns = [self.columns[at] for at in wanted]
         keys = [self._keys[at] for at in wanted]
-        lines = rows.texts()
-        objects = lines
-        if (rows.data.take(rows.starts) != _BRACE).any():
-            objects = _starting(pc.ascii_ltrim_whitespace(lines), "{")
+        objects = _framed(rows)
         try:
             found = self._members(_exact(objects, columns), keys, columns, values)
         except EvaluationError:
             (objects,) = values.query("SELECT if(json_valid(x), x, NULL) FROM given", objects)
             found = self._members(_exact(objects, columns), keys, columns, values)
-        if objects.null_count and self._fails:
-            line = lines.filter(objects.is_null())[0].as_py()
-            raise serde.BadLine(line.encode(), f"{show(line)} is not one JSON object.")
-        values.tally.add_where("malformed lines became rows of NULLs", objects.is_null(), lines)
+        if objects.null_count:
+            line = rows[flags(objects.is_null())][:1].texts()[0].as_py()
+            if self._fails:
+                raise serde.BadLine(line.encode(), f"{show(line)} is not one JSON object.")
+            values.tally.add("malformed lines became rows of NULLs", objects.null_count, line)
         return [
             self._value(texts, column.type, column.name, values)
             for texts, column in zip(found, columns, strict=True)
@@ -133,6 +131,24 @@ class OpenxJson(StrictJson):
         self._keys = [folded.get(f"mapping.{name}", name) for name in self._keys]
 
 
+def _framed(rows: Spans) -> Any:
+    """The lines; NULL for those that DuckDB would take but are no object, or end in `,}`."""
+    first, before_last, last = (
+        rows.data.take(at) for at in (rows.starts, rows.ends - 2, rows.ends - 1)
+    )
+    odd = (
+        (first != _BRACE)
+        | (last != ord("}"))
+        | (before_last == ord(","))
+        | (before_last <= ord(" "))
+    )
+    lines = rows.texts_and_gaps()
+    if not odd.any():
+        return lines
+    odd[odd] = flags(pc.match_substring_regex(rows[odd].texts(), r"^\s*[^{\s]|,\s*\}\s*$"))
+    return pc.if_else(odd, None, lines)
+
+
 def _starting(texts: Any, bracket: str) -> Any:
     return pc.if_else(pc.starts_with(texts, bracket), texts, None)
 
@@ -194,7 +210,7 @@ def json_text(array: Any, of: SqlType, name: str, values: Values) -> Any:
 
 
 def _object(keys: Sequence[str], texts: Sequence[Any]) -> Any:
-    parts = []
+    parts: list[Any] = []
     for key, member in zip(keys, texts, strict=True):
         parts += ("," if parts else "{") + json.dumps(key, ensure_ascii=False) + ":", member
     return serde.joined(*parts, "}")

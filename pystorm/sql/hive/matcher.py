@@ -66,7 +66,7 @@ class Matcher:
         self._open = np.ones(count, bool)
         self.matched, self.undecided = np.zeros(count, bool), np.zeros(count, bool)
         self.groups = {
-            number: Spans(self._data, *np.zeros((2, count), np.int64), np.zeros(count, bool))
+            number: Spans(self._data, lines.starts.copy(), lines.ends.copy(), np.zeros(count, bool))
             for number in groups
         }
         self._run(_Lines(np.arange(count), lines.starts, {}), (tree, None), 0)
@@ -88,6 +88,9 @@ class Matcher:
                     rest = item, rest
                 case _Mark(slot):
                     lines = _Lines(lines.rows, lines.at, {**lines.marks, slot: lines.at})
+                case Chars(ranges) if _only(ranges) is not None:
+                    text, rest = _literal((node, rest))
+                    lines = lines.moved(lines.at + len(text)).where(self._reads(text, lines.at))
                 case Chars(ranges):
                     lines = self._one(lines, ranges)
                 case Edge(start=True):
@@ -139,6 +142,15 @@ class Matcher:
         plain = self._data.take(at) < 128
         self._give_up(lines.rows[~plain])
         return lines.where(plain)
+
+    def _reads(self, text: bytes, at: Offsets) -> Flags:
+        """Whether the text, of 8 bytes at most, is at each position."""
+        if len(text) == 1:
+            return self._data.take(at) == text[0]  # type: ignore[no-any-return]
+        words = np.ndarray(len(self._data) - 7, "<u8", self._data, strides=(1,))
+        inside = np.minimum(at, len(words) - 1)
+        found = words[inside] >> ((at - inside) << 3).view(np.uint64)
+        return found & (1 << 8 * len(text)) - 1 == int.from_bytes(text, "little")  # type: ignore[no-any-return]
 
     def _one(self, lines: _Lines, ranges: Ranges) -> _Lines:
         if ranges and ranges[-1][1] >= 128:
@@ -257,6 +269,25 @@ def _stops(ranges: Ranges, takes_non_ascii: bool) -> Ranges:
     return tuple((low, after - 1) for low, after in zip(edges[::2], edges[1::2], strict=True))
 
 
+def _only(ranges: Ranges) -> int | None:
+    """The set's character, if it has but one, and a line can have that as one byte."""
+    match ranges:
+        case ((low, high),) if low == high < 128 and low != LF:
+            return low
+    return None
+
+
+def _literal(rest: _Rest) -> tuple[bytes, _Rest]:
+    """Up to 8 plain characters from its start, and what is left."""
+    text = bytearray()
+    while rest and len(text) < 8 and isinstance(node := rest[0], Chars):
+        if (byte := _only(node.ranges)) is None:
+            break
+        text.append(byte)
+        rest = rest[1]
+    return bytes(text), rest
+
+
 def _first_byte(rest: _Rest) -> int | None:
     """The one ASCII byte that the rest must start with, if that is plain to see."""
     while rest:
@@ -266,8 +297,8 @@ def _first_byte(rest: _Rest) -> int | None:
                 continue
             case Group(_, item) | Series((item, *_)) | Choice((item,)) | Repeat(item, 1, _, _):
                 rest = item, (None, None)
-            case Chars(((low, high),)) if low == high < 128:
-                return low
+            case Chars(ranges):
+                return _only(ranges)
             case _:
                 return None
     return LF

@@ -16,6 +16,12 @@ _BLOCK_BYTES = 1 << 18
 """What is made of this many bytes stays in the processor's cache."""
 
 
+def keep_freed_memory() -> None:
+    """Once glibc has seen a block this large freed, it reuses smaller ones. Otherwise each piece
+    is parsed in fresh pages, and a third of the time goes on page faults."""
+    np.empty(30 << 20, np.uint8)
+
+
 def blocks(data: Bytes) -> list[Bytes]:
     return [data[at : at + _BLOCK_BYTES] for at in range(0, len(data) or 1, _BLOCK_BYTES)]
 
@@ -33,7 +39,7 @@ def flags(booleans: Any) -> Flags:
 def is_utf8(data: bytes) -> bool:
     whole = Spans(np.frombuffer(data, np.uint8), np.array([0]), np.array([len(data)]))
     try:
-        whole.texts().validate(full=True)
+        whole.texts_and_gaps().validate(full=True)
     except pa.ArrowInvalid:
         return False
     return True
@@ -73,8 +79,14 @@ class Spans:
         # The data as one array without a copy: every other value is a gap between two spans.
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self.data)]
         both = pa.Array.from_buffers(pa.binary(), 2 * count, buffers)
-        wanted = np.arange(1, 2 * count, 2, np.int32)
+        wanted = np.arange(1, 2 * count, 2, dtype=np.int32)
         return both.take(pa.array(wanted, mask=None if present is None else ~present))
+
+    def texts_and_gaps(self) -> Any:
+        """Each span with all that follows it up to the next. This copies nothing."""
+        offsets = np.append(self.starts, self.ends[-1]).astype(np.int32)
+        buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self.data)]
+        return pa.Array.from_buffers(pa.string(), len(self), buffers)
 
     def texts(self) -> Any:
         return self.binary().view(pa.string())

@@ -5,10 +5,10 @@ Arrow converts the values that are spelled plainly. The rest go through the dial
 
 import base64
 import binascii
-import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
+from functools import cached_property
 from typing import Any
 
 import pyarrow as pa
@@ -59,23 +59,25 @@ def show(value: object) -> str:
     return repr(text[:_EXAMPLE_CHARACTERS] + "..." * (len(text) > _EXAMPLE_CHARACTERS))
 
 
-class Databases(threading.local):
-    """A DuckDB for each thread that needs one."""
+class Helper:
+    """A DuckDB for the work on single columns, in which each query runs on its caller's thread."""
 
-    _database: Database | None = None
+    @cached_property
+    def _database(self) -> Database:
+        return Database()
 
     def query(self, sql: str, values: Any) -> list[Any]:
         """The query reads the values as the column `x` of `given`."""
-        self._database = self._database or Database()
-        result = self._database.query(sql, given=pa.table({"x": values}))
+        with closing(self._database.cursor()) as cursor:
+            result = cursor.query(sql, given=pa.table({"x": values}))
         return [column.combine_chunks() for column in result.columns]
 
 
 class Values:
     """One task's converter. `name` is always the column's, for warnings."""
 
-    def __init__(self, dialect: Dialect, databases: Databases, job: Job) -> None:
-        self.dialect, self.query, self._job = dialect, databases.query, job
+    def __init__(self, dialect: Dialect, helper: Helper, job: Job) -> None:
+        self.dialect, self.query, self._job = dialect, helper.query, job
         self.tally = Tally()
 
     def until_cancelled(self, texts: Iterable[str]) -> Iterator[str]:
@@ -110,7 +112,9 @@ class Values:
             form = (_FRACTIONAL if fractions else _WHOLE) if of.is_integer else r"\d|NaN|Infinity"
             possible = pc.match_substring_regex(texts, form)
             self.misfits(pc.invert(possible), texts, of, name)
-            texts = pc.if_else(possible, texts, None)
+            texts = pc.if_else(
+                possible, pc.replace_substring_regex(texts, r"^([-+]?)\.(\d)", r"\10.\2"), None
+            )
         return self.convert(texts, VARCHAR, of, name)
 
     def misfits(self, mask: Any, values: Any, of: SqlType, name: str) -> None:
