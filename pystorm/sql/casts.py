@@ -11,8 +11,9 @@ from pystorm.sql.literals import fits, moment_literal
 from pystorm.sql.types import SqlType
 
 _DATE = r"\d{4}-\d\d?-\d\d?"
-_TIME = r"\d\d?:[0-5]?\d:[0-5]?\d(\.\d{1,9})?"
-_NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
+_TIME = r"([01]?\d|2[0-3]):[0-5]?\d(:[0-5]?\d(\.\d{1,9})?)?"
+_FRACTION = r"[-+]?(\d+\.?\d*|\.\d+)"
+_NUMBER = rf"{_FRACTION}([eE][-+]?\d+)?"
 # DuckDB reads more than the dialects do: 0x10, 1_000, 'epoch', 'inf', 'yes'.
 _SPELLINGS = {
     "INTEGER": r"[-+]?\d+",
@@ -183,6 +184,8 @@ def _number(value: Expr, target: SqlType, dialect: Dialect) -> Expr:
     elif source.is_float:
         # Through its shortest text, 1.005 rounds as it is written.
         inner = "$0::VARCHAR"
+    if dropping and dialect.is_storm and not target.is_integer:
+        inner = _truncated(inner, target) if source.is_float else f"trunc($0, {target.scale})"
     narrower = source.is_float or source.digits + dropping > target.digits
     if dialect.is_hive and narrower and not target.is_integer:
         return _step(value, target, f"TRY_CAST({inner} AS {target.duckdb})")
@@ -201,8 +204,6 @@ def _to_text(value: Expr, target: SqlType, dialect: Dialect) -> Expr | None:
         text, raises = "decode($0)", True
     elif source.kind == "CHAR" and dialect.is_hive:
         text = "rtrim($0, ' ')"
-    elif source.kind == "DECIMAL" and dialect.is_hive and source.scale:
-        text = "rtrim(rtrim(regexp_replace($0::VARCHAR, '^(-?)[.]', '\\10.'), '0'), '.')"
     elif source.kind == "DECIMAL" and not source.digits:
         text = "regexp_replace($0::VARCHAR, '^(-?)[.]', '\\10.')"
     else:
@@ -223,28 +224,35 @@ def _from_text(value: Expr, target: SqlType, dialect: Dialect) -> Expr | None:
             return moment_literal(value.value, target)
         except SqlError:
             pass
-    spelling, text = _SPELLINGS[kind], "$0"
-    if dialect.is_hive and target.is_integer:
-        # A fraction is dropped, and blanks are not allowed.
-        parsed = r"regexp_extract($0, '^([-+]?\d+)(\.\d*)?$', 1)"
-        return _step(value, target, f"TRY_CAST({parsed} AS {target.duckdb})")
     if dialect.is_hive and kind == "BOOLEAN":
         return _step(value, target, "(lower($0) NOT IN ('', '0', 'false', 'no', 'off'))")
+    spelled = rf"regexp_full_match($0, '\s*{_SPELLINGS[kind]}\s*')"
+    text = "trim($0)" if kind == "BOOLEAN" else "$0"
     if kind == "TIMESTAMP":
-        zoned = r"regexp_matches($0, ':.*[-+Z]')"
-        local = f"timezone('{dialect.time_zone}', TRY_CAST($0 AS TIMESTAMPTZ))::VARCHAR"
-        text = "$0" if dialect.time_zone == "UTC" else f"CASE WHEN {zoned} THEN {local} ELSE $0 END"
-    elif kind == "BOOLEAN":
-        text = "trim($0)"
-    parsed = (
-        rf"TRY_CAST(CASE WHEN regexp_full_match($0, '\s*{spelling}\s*') THEN {text} END "
-        f"AS {target.duckdb})"
-    )
+        instant = f"timezone('{dialect.time_zone}', TRY_CAST($0 AS TIMESTAMPTZ))::VARCHAR"
+        zoned = "regexp_matches($0, ':.*[-+Z]')"
+        text = f"CASE WHEN {zoned} THEN coalesce({instant}, '?' || $0) ELSE $0 END"
+    elif kind == "DATE":
+        text = "split_part(replace(trim($0), 'T', ' '), ' ', 1)"
+    elif kind == "DECIMAL" and dialect.is_storm:
+        text = _truncated(text, target)
     if dialect.is_hive:
-        return _step(value, target, parsed)
-    message = f"'''' || left($0, 80) || ''' cannot be converted to {dialect.type_name(target)}.'"
+        # An integer may have a fraction, which is dropped.
+        whole = r"regexp_replace($0, '^\s*([-+]?)(\d*)\.\d*\s*$', '\10\2')"
+        fraction = rf"WHEN regexp_full_match($0, '\s*{_FRACTION}\s*') THEN {whole} "
+        fitting = f"CASE WHEN {spelled} THEN {text} {fraction * target.is_integer}END"
+        return _step(value, target, f"TRY_CAST({fitting} AS {target.duckdb})")
+    name = dialect.type_name(target)
     # The message of a NULL is NULL, which does not fail.
-    return _step(value, target, f"coalesce({parsed}, {failure(message, target)})", True)
+    failing = failure(f"'''' || left($0, 80) || ''' cannot be converted to {name}.'", target)
+    template = f"CASE WHEN {spelled} THEN CAST({text} AS {target.duckdb}) ELSE {failing} END"
+    return _step(value, target, template, True)
+
+
+def _truncated(sql: str, target: SqlType) -> str:
+    """Calcite cuts a decimal's extra places off, where DuckDB would round."""
+    places = t.MAX_PRECISION - target.digits
+    return f"trunc(CAST({sql} AS DECIMAL({t.MAX_PRECISION},{places})), {target.scale})"
 
 
 def _from_json(value: Expr, target: SqlType, dialect: Dialect) -> Expr | None:

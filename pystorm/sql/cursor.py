@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 from sqlglot import exp
@@ -12,6 +13,7 @@ from pystorm.sql.operands import NAMES, Operands
 from pystorm.sql.script import Statement
 
 MAX_TABLES_AND_BRANCHES = 200
+_CLAUSES = {"where": 0, "group": 1, "having": 2, "order": 3, "limit": 4, "offset": 4}
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,17 @@ class Cursor(Operands):
         return exp.Tuple(expressions=items)
 
     def _modified(self, node: exp.Expr) -> exp.Expr:
-        return self._parse_query_modifiers(node)
+        self._parse_query_modifiers(node)
+        # sqlglot takes the clauses in any order.
+        written = [name for name in node.args if name in _CLAUSES]
+        for first, second in pairwise(written):
+            if _CLAUSES[first] > _CLAUSES[second]:
+                raise (
+                    node.args[second]
+                    .meta["near"]
+                    .error(f"{second.upper()} goes before {first.upper()}.")
+                )
+        return node
 
     def _parse_group(self, skip_group_by_token: bool = False) -> exp.Group:
         self.expect("GROUP BY")
@@ -228,6 +240,8 @@ class Cursor(Operands):
             return node
         if self.peek() in ("TUMBLE", "HOP", "SESSION") and self.peek(1) == "(":
             return self._window_function()
+        if self.peek(1) == "(" and self.peek() not in ("UNNEST", "LATERAL"):
+            raise SqlError("The only table functions are TUMBLE, HOP and SESSION.")
         if self.peek() in ("UNNEST", "LATERAL"):
             raise SqlError(f"{self.peek()} is not supported. Use flatten() or LATERAL VIEW.")
         return self._table_name()

@@ -13,7 +13,7 @@ from pystorm.sql.analysis import free_columns
 from pystorm.sql.casts import cast
 from pystorm.sql.dialects import Dialect
 from pystorm.sql.errors import SqlError
-from pystorm.sql.expr import Column, Expr, raw, ref, slots
+from pystorm.sql.expr import Column, Expr, literal, raw, ref, slots
 from pystorm.sql.functions import FUNCTIONS, Function, apply
 from pystorm.sql.functions.aggregates import AGGREGATES, ANALYTICS, aggregate, analytic
 from pystorm.sql.functions.conditions import comparable, condition
@@ -67,8 +67,11 @@ def only(node: exp.Expr, *allowed: str) -> None:
     """Refuse whatever else sqlglot has read into a node, so that nothing is passed over."""
     for name, value in node.args.items():
         if name not in allowed and value:
-            part = value if isinstance(value, exp.Expr) else node
-            raise place_of(part).error(f"{name.strip('_').upper()} is not supported here.")
+            first = value[0] if isinstance(value, list) else value
+            part = first if isinstance(first, exp.Expr) else node
+            words = {"windows": "WINDOW", "alias": "A named window", "expressions": "BY"}
+            what = words.get(name) or name.replace("_", " ").strip().upper()
+            raise place_of(part).error(f"{what} is not supported here.")
 
 
 @dataclass
@@ -204,6 +207,8 @@ class Expressions:
             value = entry.value
             self.places.setdefault(value, place_of(node))
         for name in members:
+            if value.type == t.ANY and self.dialect.is_storm:
+                raise SqlError("A JSON key keeps its case, so write it as x['key'].")
             value = member(self.dialect, value, name)
         return value
 
@@ -234,7 +239,12 @@ class Expressions:
         """`allowed` is what its arguments may hold."""
         if isinstance(node, exp.Filter):
             found = self._aggregate(node.this, *allowed)
-            return replace(found, filter=self.condition(node.expression.this, "FILTER", *allowed))
+            kept = self.condition(node.expression.this, "FILTER", *allowed)
+            args = (
+                apply("IF", self.dialect, kept, a, literal(None)) if a.fails else a
+                for a in found.args
+            )
+            return replace(found, args=tuple(args), filter=kept)
         if not isinstance(node, exp.Anonymous) or node.name not in (*AGGREGATES, *ANALYTICS):
             raise SqlError(f"OVER and FILTER follow only {', '.join(AGGREGATES + ANALYTICS)}.")
         with self.within(f"an argument of {node.name}", *allowed):

@@ -105,12 +105,16 @@ class _Writer:
         raise SqlError("A script's output cannot be used here.")
 
     def _condition(self, condition: Expr, source: p.Plan) -> str:
-        """DuckDB runs conjuncts in any order, so those that can fail go behind the others."""
+        """Conjuncts that can fail go last, in their order, where DuckDB leaves them.
+
+        It would move them below a join or a sub-query, so guards of those kinds are repeated.
+        """
         parts = conjuncts(condition)
         free = [part for part in parts if not part.fails or _joins(part, source)]
         guarded = [part for part in parts if part.fails and not _joins(part, source)]
         if guarded:
-            guards = [part for part in parts if not part.fails and not part.volatile]
+            joined = isinstance(source, p.Join)
+            guards = [g for g in free if (joined or "subquery" in g.ops) and not g.volatile]
             *before, last = guards + guarded
             whens = "".join(f"WHEN ${i} IS NOT TRUE THEN FALSE " for i in range(len(before)))
             template = f"CASE {whens}ELSE ${len(before)} END" if before else "$0"

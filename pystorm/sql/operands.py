@@ -8,7 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from sqlglot import exp
-from sqlglot.parser import Parser
+from sqlglot.parser import IsPredicatePrecedence, Parser
 from sqlglot.tokenizer_core import TokenType
 
 from pystorm.sql import literals
@@ -16,6 +16,7 @@ from pystorm.sql.errors import SqlError
 from pystorm.sql.expr import Expr, literal
 from pystorm.sql.reader import Reader
 from pystorm.sql.script import Place, Statement
+from pystorm.sql.tokens import MAX_NESTING
 from pystorm.sql.types import BOOLEAN, SqlType
 
 E = TypeVar("E", bound=exp.Expr)
@@ -45,6 +46,7 @@ def constant(value: Expr) -> exp.Expr:
 
 class Operands(Reader):
     ID_VAR_TOKENS = ALIAS_TOKENS = TABLE_ALIAS_TOKENS = NAMES
+    IS_PREDICATE_PRECEDENCE = IsPredicatePrecedence.EQUALITY
     WINDOW_ALIAS_TOKENS = {TokenType.VAR, TokenType.IDENTIFIER}
     UNARY_PARSERS = {
         **Parser.UNARY_PARSERS,
@@ -54,8 +56,9 @@ class Operands(Reader):
 
     def __init__(self, statement: Statement) -> None:
         super().__init__(statement)
+        self.dialect.INTERSECT_BINDS_TIGHTER_THAN_UNION_AND_EXCEPT = not statement.dialect.is_hive
         self.mentioned: list[str] = []
-        self._operand_end = -1
+        self._operand_end, self._depth = -1, 0
 
     def at_query(self, ahead: int = 0) -> bool:
         return self.peek(ahead) in ("SELECT", "WITH", "VALUES", "FROM")
@@ -106,7 +109,7 @@ class Operands(Reader):
         if self._index == self._operand_end:
             raise self.unexpected("an operator or a keyword")
         node = self.placed(self._operand)
-        while True:
+        for _ in range(MAX_NESTING):
             if self.accept("."):
                 member = exp.Star() if self.accept("*") else self._parse_id_var()
                 node = exp.Dot(this=node, expression=member)
@@ -116,6 +119,15 @@ class Operands(Reader):
             else:
                 self._operand_end = self._index
                 return node
+        raise self.error(f"A path has more than {MAX_NESTING} steps.")
+
+    def _parse_unary(self) -> exp.Expr | None:
+        self._depth += 1
+        if self._depth > 2 * MAX_NESTING:
+            raise self.error("This expression is nested too deeply. Use a sub-query.")
+        node = super()._parse_unary()
+        self._depth -= 1
+        return node
 
     def _negated(self) -> exp.Expr:
         if self._curr.token_type == TokenType.NUMBER:
@@ -172,7 +184,10 @@ class Operands(Reader):
             self._advance()
             return self._call(word, *self.listed(self.value, "[", "]"))
         if following == TokenType.L_PAREN and kind in _FUNCTION_NAMES:
-            return self._parse_window(self.placed(self._function))  # type: ignore[return-value]
+            node = self.placed(self._function)
+            if self.peek(1) == "NULLS" and self.peek() in ("IGNORE", "RESPECT"):
+                raise self.error(f"{self.peek()} NULLS is not supported.")
+            return self._parse_window(node) or node
         if word in _CLOCKS:
             self._advance()
             return self._call(word)

@@ -78,6 +78,12 @@ def tokenize(statement: Statement) -> list[Token]:
                         f"Syntax error: {value} is a curly quote. Retype it as a straight one (').",
                         start,
                     )
+                if value in '"`':
+                    raise statement.error(
+                        f"Syntax error: {value} quotes nothing here. Write 'text' and "
+                        f"{dialect.name_quote}name{dialect.name_quote}.",
+                        start,
+                    )
                 # No rule of the grammar takes a BREAK, so a stray symbol is a syntax error.
                 kind = _SYMBOLS.get(value, TokenType.BREAK)
                 depth += (value in "([{") - (value in ")]}")

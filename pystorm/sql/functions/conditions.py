@@ -45,7 +45,19 @@ def _has_time(value: Expr) -> bool:
 
 
 def compare(op: str, dialect: Dialect, left: Expr, right: Expr) -> Expr:
-    return call(op.lower(), BOOLEAN, f"($0 {op} $1)", *comparable(op, dialect, left, right))
+    if op in ("=", "<>") and left.op == right.op == "row" and len(left.args) == len(right.args):
+        # Field by field, so that a NULL makes the answer unknown. The last argument is the type.
+        pairs = zip(left.args[:-1], right.args[:-1], strict=True)
+        return conjunction((compare(op, dialect, *p) for p in pairs), "and" if op == "=" else "or")
+    args, template = comparable(op, dialect, left, right), f"($0 {op} $1)"
+    if op in ("<", "<=", ">", ">="):
+        greater = int(op[0] == "<")
+        if args[0].type == t.ANY:
+            raise SqlError("ANY values have no order. CAST one to a number or to text.")
+        if dialect.is_storm and args[greater].type.is_float and args[greater].op != "literal":
+            # To DuckDB, NaN is greater than every number. To Java it is not.
+            template = f"({template} > isnan(${greater}))"
+    return call(op.lower(), BOOLEAN, template, *args)
 
 
 for _op in ("=", "<>", "<", "<=", ">", ">=", "IS DISTINCT FROM", "IS NOT DISTINCT FROM"):
@@ -76,6 +88,8 @@ def _symmetric(dialect: Dialect, *args: Expr) -> Expr:
 
 @function("IN", None, None, variadic=True)
 def _in(dialect: Dialect, *args: Expr) -> Expr:
+    if args[0].op == "row":
+        return conjunction((compare("=", dialect, args[0], row) for row in args[1:]), "or")
     return call(
         "in", BOOLEAN, f"($0 IN ({slots(len(args) - 1, 1)}))", *comparable("IN", dialect, *args)
     )
@@ -115,7 +129,11 @@ def _case_of(dialect: Dialect, subject: Expr, *args: Expr) -> Expr:
 @function("NVL, IFNULL", None, None)
 def _coalesce(dialect: Dialect, *args: Expr) -> Expr:
     values = unify(args, dialect)
-    return call("coalesce", values[0].type, f"coalesce({slots(len(values))})", *values)
+    template = f"coalesce({slots(len(values))})"
+    if any(value.fails for value in values[1:]):
+        # DuckDB lifts a repeated part out of COALESCE and computes it for every row; not of CASE.
+        template = f"CASE WHEN $0 IS NULL THEN coalesce({slots(len(values) - 1, 1)}) ELSE $0 END"
+    return call("coalesce", values[0].type, template, *values)
 
 
 @function("NULLIF", None, None)

@@ -12,6 +12,9 @@ from pystorm.sql.functions.registry import constant, function, mismatch
 from pystorm.sql.types import ANY, BIGINT, BOOLEAN, INT, VARCHAR, SqlType
 from pystorm.topology.errors import did_you_mean
 
+# NULLIF is a macro, which would write its argument twice at each step of a path.
+_JSON_PART = "invoke(lambda j: nullif(j, 'null'), json_extract($0, {})::VARCHAR)"
+
 
 def _typed(op: str, result: SqlType, template: str, *args: Expr, raises: bool = False) -> Expr:
     name = raw(result.duckdb, result)
@@ -107,14 +110,12 @@ def _item(dialect: Dialect, value: Expr, key: Expr) -> Expr:
         return call("item", of.parts[1], "map_extract_value($0, $1)", value, fitted)
     if of == ANY and key.type.is_text:
         pointer = "'/' || replace(replace($1, '~', '~0'), '/', '~1')"
-        return call(
-            "item", ANY, f"nullif(json_extract($0, {pointer})::VARCHAR, 'null')", value, key
-        )
+        return call("item", ANY, _JSON_PART.format(pointer), value, key)
     if (of == ANY or of.kind == "ARRAY") and (index := coerce(key, BIGINT, dialect)):
         first = dialect.first_index
-        position = f"CASE WHEN $1 BETWEEN {first} AND {2**31} THEN $1 - {first} END"
+        position = f"CASE WHEN $1 >= {first} AND $1 < {2**31} THEN $1 - {first} END"
         if of == ANY:
-            template = f"nullif(json_extract($0, '$[' || {position} || ']')::VARCHAR, 'null')"
+            template = _JSON_PART.format(f"'$[' || {position} || ']'")
             return call("item", ANY, template, value, index)
         return call("item", of.parts[0], f"list_extract($0, {position} + 1)", value, index)
     raise mismatch("[]", dialect, value, key, advice="Index an array by number or a map by key.")
@@ -197,15 +198,26 @@ def map_values(dialect: Dialect, value: Expr) -> Expr:
 @function("GET_JSON_OBJECT", VARCHAR, VARCHAR)
 def _get_json_object(dialect: Dialect, text: Expr, path: Expr) -> Expr:
     written = constant(path, "A JSON path")
-    if not re.fullmatch(r"\$(\.[^.\[\]\"\\*]+|\[(\d{1,9}|\*)\])*", written):
+    if not re.fullmatch(r"\$(\.[^.\[\]\"\\*]+|\[(\d{1,9}|\*)\]){0,64}", written):
         raise SqlError(f"{written!r} is not a JSON path. Write it like '$.a.b[0]' or '$.a[*].b'.")
-    quoted = literal(re.sub(r"\.([^.\[]+)", r'."\1"', written))
-    found = "json_extract_string($0, $1)"
+    quoted = re.sub(r"\.([^.\[]+)", r'."\1"', written)
+    every = "nullif(to_json(json_extract($0, ${}))::VARCHAR, '[]')"
     if "[*]" in written:
-        every = "json_extract($0, $1)"
-        found = f"CASE WHEN len({every}) > 1 THEN to_json({every})::VARCHAR ELSE {found}[1] END"
+        # An array of one element counts as that element.
+        paths = [quoted, quoted.partition("[*]")[0]]
+        one = "json_extract_string($0, $1)[1]"
+        found = f"CASE WHEN json_array_length($0, $2) = 1 THEN {one} ELSE {every.format(1)} END"
+    else:
+        # A key of an array is that key of each element.
+        dots = [dot.start() for dot in re.finditer(r'(?<=")\."', quoted)]
+        paths = [quoted, *(f"{quoted[:at]}[*]{quoted[at:]}" for at in dots)]
+        spread = (
+            f", CASE WHEN contains($0, '[') THEN {every.format(i)} END"
+            for i in range(2, len(paths) + 1)
+        )
+        found = f"coalesce(json_extract_string($0, $1){''.join(spread)})"
     template = f"CASE WHEN json_valid($0) THEN {found} END"
-    return call("get_json_object", VARCHAR, template, text, quoted)
+    return call("get_json_object", VARCHAR, template, text, *map(literal, paths))
 
 
 def generator(name: str, dialect: Dialect, *args: Expr) -> list[tuple[str, Expr]]:

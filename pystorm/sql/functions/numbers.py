@@ -5,7 +5,8 @@ from functools import partial
 from pystorm.sql import types as t
 from pystorm.sql.casts import cast, common_type
 from pystorm.sql.dialects import Dialect
-from pystorm.sql.expr import Expr, call, literal
+from pystorm.sql.errors import SqlError
+from pystorm.sql.expr import Expr, call, failure, literal
 from pystorm.sql.functions.registry import constant, define, function, mismatch
 from pystorm.sql.functions.times import time_arithmetic
 from pystorm.sql.types import BIGINT, DOUBLE, INT, SqlType
@@ -66,6 +67,10 @@ def _decimal(op: str, dialect: Dialect, left: Expr, right: Expr, divisor: str) -
         result = _bounded(a.digits + b.scale, max(_MIN_SCALE, a.scale + b.precision + 1))
         return call(op, result, quotient("$0", a, divisor, b, result), left, right, raises=True)
     scale = a.scale + b.scale if op == "*" else max(a.scale, b.scale)
+    if scale > t.MAX_PRECISION:
+        raise SqlError(
+            f"This product has {scale} decimal places. CAST a side to fewer, or to DOUBLE."
+        )
     digits = {"*": a.digits + b.digits + 1, "%": min(a.digits, b.digits)}
     wanted = digits.get(op, max(a.digits, b.digits) + 1)
     result = _bounded(wanted, scale)
@@ -187,17 +192,25 @@ def _round(dialect: Dialect, value: Expr, digits: Expr | None = None) -> Expr:
     return call("round", result, template, value, raises=places < 0)
 
 
-def _partial(name: str, sql: str, domain: str, edge: str, dialect: Dialect, value: Expr) -> Expr:
-    """Outside its domain a function is NULL in Hive, and Java's NaN or -Infinity elsewhere."""
-    outside = "NULL" if dialect.is_hive else f"CASE WHEN $0 < 0 THEN 'NaN'::DOUBLE {edge} END"
-    return call(name, DOUBLE, f"CASE WHEN {domain} THEN {sql}($0) ELSE {outside} END", value)
+@function("SQRT", DOUBLE)
+def _sqrt(dialect: Dialect, value: Expr) -> Expr:
+    negative = "NULL" if dialect.is_hive else "'NaN'::DOUBLE"
+    return call("sqrt", DOUBLE, f"CASE WHEN $0 < 0 THEN {negative} ELSE sqrt($0) END", value)
 
 
-_AT_ZERO = "WHEN $0 = 0 THEN '-Infinity'::DOUBLE"
-function("SQRT", DOUBLE)(partial(_partial, "sqrt", "sqrt", "$0 >= 0", ""))
-_ln = function("LN, LOG", DOUBLE)(partial(_partial, "ln", "ln", "$0 > 0", _AT_ZERO))
-function("LOG10", DOUBLE)(partial(_partial, "log10", "log10", "$0 > 0", _AT_ZERO))
-function("LOG2", DOUBLE)(partial(_partial, "log2", "log2", "$0 > 0", _AT_ZERO))
+def _logarithm(name: str, dialect: Dialect, value: Expr) -> Expr:
+    outside = {
+        "storm": failure("$0 || ' has no logarithm.'", DOUBLE),
+        "drill": "CASE WHEN $0 = 0 THEN '-Infinity' ELSE 'NaN' END::DOUBLE",
+        "hive": "NULL",
+    }[dialect.name]
+    template = f"CASE WHEN $0 <= 0 THEN {outside} ELSE {name}($0) END"
+    return call(name, DOUBLE, template, value, raises=dialect.is_storm)
+
+
+_ln = function("LN, LOG", DOUBLE)(partial(_logarithm, "ln"))
+function("LOG10", DOUBLE)(partial(_logarithm, "log10"))
+function("LOG2", DOUBLE)(partial(_logarithm, "log2"))
 
 
 @function("LOG", DOUBLE, DOUBLE)

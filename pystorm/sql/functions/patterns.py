@@ -33,8 +33,8 @@ def _like(op: str, dialect: Dialect, text: Expr, pattern: Expr, escape: Expr | N
     character = _escape_character(escape)
     written = pattern.value if pattern.op == "literal" else None
     if dialect.is_hive and not escape and (written is None or "\\" in written):
-        # Hive's backslash escapes only a wildcard or itself.
-        doubled = r"regexp_replace($1, '\\([%_\\])|(\\)', '\\\1\2', 'g')"
+        # Hive's backslash escapes only a wildcard.
+        doubled = r"regexp_replace($1, '\\([%_])|(\\)', '\\\1\2', 'g')"
         return call(op.lower(), BOOLEAN, rf"($0 {op} {doubled} ESCAPE '\')", text, pattern)
     if not escape:
         return call(op.lower(), BOOLEAN, f"($0 {op} $1)", text, pattern)

@@ -130,7 +130,7 @@ def _position(dialect: Dialect, needle: Expr, value: Expr, start: Expr | None = 
     if not start:
         return call("position", INT, "CAST(strpos($1, $0) AS INT)", needle, value)
     template = (
-        "CAST(CASE WHEN $0 || $1 IS NULL THEN NULL WHEN $2 < 1 OR $2 > length($1) + 1 THEN 0 "
+        "CAST(CASE WHEN $0 || $1 IS NULL THEN NULL WHEN $2 < 1 OR $2 > length($1) THEN 0 "
         "ELSE coalesce(nullif(strpos(substr($1, $2), $0), 0) + $2 - 1, $2 * 0) END AS INT)"
     )
     return call("position", INT, template, needle, value, start)
@@ -179,10 +179,11 @@ define("MD5", [VARCHAR], VARCHAR, "md5($0)")
 define("SHA1, SHA", [VARCHAR], VARCHAR, "sha1($0)")
 define("STARTS_WITH", [VARCHAR, VARCHAR], BOOLEAN, "starts_with($0, $1)")
 define("ENDS_WITH", [VARCHAR, VARCHAR], BOOLEAN, "ends_with($0, $1)")
-define("SPLIT_PART", [VARCHAR, VARCHAR, INT], VARCHAR, "split_part($0, $1, $2)")
+_PART = "invoke(lambda s, d, n: split_part(s, d, n), $0, $1, $2)"
+define("SPLIT_PART", [VARCHAR, VARCHAR, INT], VARCHAR, _PART)
 define("REPEAT", [VARCHAR, INT], VARCHAR, _bounded("length($0) * $1", "repeat($0, $1)"), True)
 for _name in ("LEFT", "RIGHT"):
     define(_name, [VARCHAR, INT], VARCHAR, f"{_name}($0, CASE WHEN $1 < 0 THEN 0 ELSE $1 END)")
 for _name in ("LPAD", "RPAD"):
-    _padded = f"{_name}($0, CASE WHEN $1 >= 0 THEN $1 END, nullif($2, ''))"
+    _padded = f"{_name}($0, CASE WHEN $1 >= 0 THEN $1 END, CASE WHEN $2 <> '' THEN $2 END)"
     define(_name, [VARCHAR, INT, VARCHAR], VARCHAR, _bounded("$1", _padded), True)

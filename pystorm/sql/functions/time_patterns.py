@@ -67,20 +67,22 @@ def _pieces(pattern: str, dialect: Dialect) -> Iterator[tuple[str, str, str]]:
 def parse_time(text: Expr, pattern: str, dialect: Dialect, local: bool = True) -> Expr:
     """The UTC time that `text` names, or NULL. With no offset it is `local`, or else UTC."""
     pieces = list(_pieces(pattern, dialect))
-    if not dialect.is_hive:
-        # Joda takes fewer digits than the pattern has letters, and a fraction of any length.
-        pieces = [(n, c, r"\d\d?" if r == _TWO and n != "yy" else r) for n, c, r in pieces]
-        pieces = [
-            (n, "%f", rf"\d{{1,{len(n)}}}") if n[:1] == "S" else (n, c, r) for n, c, r in pieces
-        ]
-    codes = "".join(code for _, code, _ in pieces)
-    zoned = any(code == "%z" for name, code, _ in pieces if name)
-    subject = "$0"
-    if not any(name[:1] == "y" for name, _, _ in pieces):
-        subject, codes = "'1970|' || $0", f"%Y|{codes}"
+    names = {name for name, _, _ in pieces}
+    # A field may have fewer digits than its pattern has letters.
+    pieces = [(n, c, r"\d\d?" if r == _TWO and n != "yy" else r) for n, c, r in pieces]
+    pieces = [(n, "%f", rf"\d{{1,{len(n)}}}") if n[:1] == "S" else (n, c, r) for n, c, r in pieces]
+    codes, subject = "".join(code for _, code, _ in pieces), "$0"
+    if zoned := any(name[:1] in ("Z", "X") for name in names):
+        subject = r"replace($0, 'Z', '+00')"
+        codes = codes.replace("Z", "+00")
+    if not names & {"y", "yy", "yyyy"}:
+        subject, codes = f"'1970|' || {subject}", f"%Y|{codes}"
     parsed = f"CASE WHEN regexp_full_match($0, $2) THEN try_strptime({subject}, $1) END"
     if zoned:
         parsed = f"make_timestamp(epoch_us({parsed}))"
+    if "yy" in names and dialect.is_hive:
+        century = "CASE WHEN year(m) < 2000 THEN m + INTERVAL 100 YEAR ELSE m END"
+        parsed = f"invoke(lambda m: {century}, {parsed})"
     template = to_utc(parsed, dialect) if local and not zoned else parsed
     shape = "".join(regex for _, _, regex in pieces)
     return call("parse_time", TIMESTAMP, template, text, literal(codes), literal(shape))

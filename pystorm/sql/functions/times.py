@@ -44,6 +44,12 @@ def time_arithmetic(op: str, dialect: Dialect, left: Expr, right: Expr) -> Expr 
 
 
 def _moment(name: str, dialect: Dialect, value: Expr, unit: str) -> Expr:
+    if value.type.is_text and dialect.is_hive and name == "EXTRACT" and unit in _CLOCK_UNITS:
+        forms = (TIMESTAMP, TIME)
+        either = "coalesce($0::TIME, $1)"
+        return shared(
+            value, lambda v: call("time", TIME, either, *(cast(v, f, dialect) for f in forms))
+        )
     if value.type.is_text or value.type in (t.NULL, t.ANY):
         return cast(value, TIMESTAMP, dialect)
     if value.type.is_dated or (value.type == TIME and unit in _CLOCK_UNITS):
@@ -160,7 +166,10 @@ def _parsed(dialect: Dialect, text: Expr, pattern: Expr | None, local: bool = Tr
     """The UTC time. Text that does not fit is NULL in Hive, and fails elsewhere."""
 
     def build(text: Expr) -> Expr:
-        found = parse_time(text, _pattern(pattern), dialect, local)
+        whole = (
+            text if pattern else call("seconds", VARCHAR, r"regexp_replace($0, '\.\d+$', '')", text)
+        )
+        found = parse_time(whole, _pattern(pattern), dialect, local)
         if dialect.is_hive:
             return found
         message = "'''' || left($1, 80) || ''' is not a time of the form ' || $2 || '.'"
@@ -192,16 +201,15 @@ def _unix_timestamp(
 
 
 def _from_seconds(dialect: Dialect, seconds: Expr) -> Expr:
-    local = to_local("make_timestamp(CAST($0 * 1e6 AS BIGINT))", dialect)
+    micros = "$0 * 1000000" if seconds.type == BIGINT else "CAST($0 * 1e6 AS BIGINT)"
+    local = to_local(f"make_timestamp({micros})", dialect)
     return call("to_timestamp", TIMESTAMP, local, seconds, raises=True)
 
 
+@function("FROM_UNIXTIME", DOUBLE, VARCHAR, optional=1)
 @function("FROM_UNIXTIME", BIGINT, VARCHAR, optional=1)
 def _from_unixtime(dialect: Dialect, seconds: Expr, pattern: Expr | None = None) -> Expr:
-    local = to_local("make_timestamp($0 * 1000000)", dialect)
-    return _date_format(
-        dialect, call("to_timestamp", TIMESTAMP, local, seconds, raises=True), pattern
-    )
+    return _date_format(dialect, _from_seconds(dialect, seconds), pattern)
 
 
 @function("DATE_FORMAT, TO_CHAR", TIMESTAMP, VARCHAR)
