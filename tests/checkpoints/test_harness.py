@@ -511,3 +511,38 @@ def test_a_closed_harness_keeps_its_dead_letters_and_takes_no_more_steps():
     assert [letter.shown for letter in harness.dead_letters] == ["('bad',)"]
     with pytest.raises(PystormError, match="closed"):
         send(harness, "a")
+
+
+def test_a_held_watermark_waits_for_what_its_bolt_has_yet_to_emit():
+    class Delay(StatefulBolt):
+        outputs = ["at"]
+
+        def process(self, tup):
+            self.state[tup.timestamp] = None
+            self.hold_watermark(min(self.state))
+
+        def emit_gathered(self):
+            for at in sorted(at for at in self.state if at + 10 <= self.watermark):
+                self.emit([self.state.pop(at) or at])
+            self.hold_watermark(min(self.state, default=float("inf")))
+
+    class Seen(Bolt):
+        outputs = ["at", "watermark"]
+
+        def process(self, tup):
+            self.emit([tup.values.at, self.watermark])
+
+        def on_watermark(self, at):
+            self.emit([None, at])
+
+    builder = TopologyBuilder()
+    builder.set_spout("times", Rows([], ["at"]), event_time=EventTime("at"))
+    builder.set_bolt("delay", Delay()).global_grouping("times")
+    builder.set_bolt("seen", Seen()).global_grouping("delay")
+
+    with Harness(builder.create_topology()) as harness:
+        harness.send("times", [1])
+        for at in (5, 20):
+            harness.advance_watermark(at)
+
+        assert harness.output("seen") == [(None, 1), (1, 1), (None, 20)]

@@ -3,6 +3,7 @@
 import pyarrow as pa
 import pytest
 
+from pystorm.engine.values import unpack
 from pystorm.sql.errors import SqlError
 from pystorm.sql.storm import compile_script
 from pystorm.sql.storm.buckets import BUCKET, with_buckets
@@ -31,8 +32,8 @@ def test_a_row_is_late_by_its_place_in_the_data_and_not_in_a_batch(size):
             streams.feed("A", given[start : start + size])
 
         assert streams.rows() == [("a", 2)]
-        late, timeless = sorted(streams.dead_letters, key=lambda letter: letter.values[0])
-        assert list(late.values) == [4, "a", 1, at(3)]
+        late, timeless = sorted(streams.dead_letters, key=lambda letter: letter.error)
+        assert unpack(late.values) == [4, "a", 1, at(3)]
         assert "late: event time had reached 1970-01-01 00:00:10" in late.error
         assert "NULL" in timeless.error
         streams.close_all_windows()
@@ -64,7 +65,7 @@ def test_a_bad_row_of_a_lookup_table_leaves_the_stream_alone():
         streams.feed("A", rows(5))
 
         assert streams.rows() == [("1", 0)]
-        assert [letter.values[1] for letter in streams.dead_letters] == ["one"]
+        assert [unpack(letter.values)[1] for letter in streams.dead_letters] == ["one"]
 
 
 def test_an_interval_join_gives_matches_at_once_and_the_rest_when_none_can_come():
@@ -151,4 +152,15 @@ def test_buckets_never_change_as_stored_state_is_dealt_by_them():
 
     found = [with_buckets(table, [name])[BUCKET].to_pylist() for name in table.column_names]
 
-    assert found == []
+    assert found == [[71, 0, 66], [85, 110, 0], [0, 0, 47]]
+
+
+def test_an_aggregate_that_is_used_twice_is_computed_once():
+    sums = f"SELECT K, COUNT(*) FROM {WINDOWS['tumble']} WHERE K <> '{{}}' GROUP BY K, window_end"
+
+    with Streams(" UNION ALL ".join(map(sums.format, ["c1", "c1", "c2"])), PAIR) as streams:
+        streams.feed("A", rows(1, key="c2"))
+        streams.close_all_windows()
+
+        assert len(streams.operators) == 2
+        assert streams.rows() == [("c2", 1)] * 2

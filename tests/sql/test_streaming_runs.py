@@ -38,6 +38,7 @@ def test_results_are_exact_through_a_kill_and_a_rescale(processes, tmp_path):
     random = Random(1)
     tables = {name: events(random, 300) for name in "AB"}
     text = script(JOINED, "K VARCHAR, E TIMESTAMP, N BIGINT, S BIGINT", tmp_path)
+    text = text.replace("/O'", "/O?roll-secs=0.1'")
     for name in tables:
         text = text.replace(f"/{name}'", f"/{name}?follow=true'")
 

@@ -1,5 +1,6 @@
 """Turns a bound query into components, or says why it cannot stream."""
 
+import re
 from collections.abc import Sequence, Set
 from dataclasses import replace
 from itertools import count
@@ -42,6 +43,7 @@ class _Compiler:
         """Without `upserts`, it reads the tables of a lookup."""
         self._stages, self._upserts = stages, upserts
         self._ids = count()
+        self._made: dict[str, tuple[p.Plan, Flow]] = {}
         self.upserted: Flow | None = None
         """The whole result, if that is upserts."""
 
@@ -65,7 +67,7 @@ class _Compiler:
                 passed = [column for column in kept if column in step.input.columns]
                 return Windows(step, flow).assign(self._stages, flow, passed)
             case p.Aggregate():
-                return self._aggregate(step)
+                return self._shared(step)
             case p.Join(kind="inner" | "left" | "right" | "full"):
                 return self._join(step, [], needed)
             case p.SetOperation(kind="UNION ALL"):
@@ -117,21 +119,21 @@ class _Compiler:
         return replace(flow, times=times)
 
     def _union(self, step: p.SetOperation) -> Flow:
-        flows, times = [], []
-        for side in step.inputs:
-            flow = self.flow(side, set(side.columns))
-            pairs = list(zip(step.columns, side.columns, strict=True))
-            flows.append(flow.select({column.id: ref(own) for column, own in pairs}))
-            times.append({column: flow.times[own] for column, own in pairs if own in flow.times})
-        (left, right), (first, second) = flows, times
-        both = {
-            column: common(time, second[column])
-            for column, time in first.items()
-            if column in second
-        }
+        left, right = (
+            self.flow(side, set(side.columns)).renamed(side.columns, step.columns)
+            for side in step.inputs
+        )
+        both = {c: common(time, right.times[c]) for c, time in left.times.items() if c in right.times}
         finite = left.finite and right.finite
         usable = {column: time for column, time in both.items() if time.timed or finite}
         return Flow(left.branches + right.branches, usable, finite)
+
+    def _shared(self, step: p.Aggregate) -> Flow:
+        """A view or a WITH query that is used twice is computed once."""
+        if (shape := _shape(step)) not in self._made:
+            self._made[shape] = step, self._aggregate(step)
+        first, flow = self._made[shape]
+        return flow if first is step else flow.renamed(first.columns, step.columns)
 
     def _aggregate(self, step: p.Aggregate) -> Flow:
         assert self._upserts
@@ -208,6 +210,16 @@ def _check_expressions(step: p.Plan) -> None:
                     "This sub-query reads an endless stream, so its value would keep changing. "
                     "Use a JOIN that is bounded by an interval or a window.",
                 )
+
+
+def _shape(plan: p.Plan) -> str:
+    """The same for plans that differ only in their columns' ids."""
+    numbers: dict[str, int] = {}
+
+    def renumber(match: re.Match[str]) -> str:
+        return f"#{numbers.setdefault(match[1], len(numbers))}" if match[1] else match[0]
+
+    return re.sub(r"""'[^']*'|"[^"]*"|\b(c\d+)\b""", renumber, to_sql(plan))
 
 
 def _tables(plan: p.Plan) -> list[Any]:

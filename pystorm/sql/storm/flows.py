@@ -40,6 +40,11 @@ class Flow:
         )
         return replace(self, branches=tuple(branches))
 
+    def renamed(self, old: Sequence[Column], new: Sequence[Column]) -> "Flow":
+        pairs = list(zip(old, new, strict=True))
+        times = {column: self.times[was] for was, column in pairs if was in self.times}
+        return replace(self.select({column.id: ref(was) for was, column in pairs}), times=times)
+
 
 class Input(NamedTuple):
     """What goes on one shelf of an operator."""
