@@ -25,6 +25,8 @@ JAVA = ["java", "-Xms2g", "-Xmx2g", "-Xmn1g", "-XX:+UseParallelGC"]
 RACE_COLUMNS = "Job", "Size", "pystorm", "A second", "Fastest peer", "A second", "Ratio"
 
 sys.path.append(str(HERE.parent / "tests"))  # Its fixtures start the servers.
+# Installed programs have their bytecode, so no side may have to compile at each launch.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 class Side(NamedTuple):

@@ -355,6 +355,22 @@ def test_a_deleted_topic_is_a_stall_and_one_made_anew_is_not_skipped_into(kafka,
         cluster.wait("test", 30)
 
 
+def test_with_gaps_accepted_a_topic_made_anew_is_read_from_its_beginning(kafka, cluster):
+    topic, bolt = kafka.topic(), Values()
+    kafka.write(topic, ["old"])
+    cluster.submit(
+        "test", chain(KafkaSpout(topic, kafka.servers), bolt), {"kafka.accept.gaps": True}
+    )
+    wait_for(lambda: bolt.seen)
+
+    kafka.delete(topic)
+    kafka.write(kafka.topic(name=topic), ["first", "second"])
+
+    wait_for(lambda: "first" in bolt.seen and bolt.seen[-1] == "second")
+    # A fetch may have reached the new topic at the old offset first.
+    assert list(bolt.seen) in (["old", "first", "second"], ["old", "second", "first", "second"])
+
+
 def test_a_checkpoint_is_not_resumed_in_a_topic_that_was_made_anew(kafka, cluster):
     topic, bolt = kafka.topic(), Values()
     spout = KafkaSpout(topic, kafka.servers, until_end=True)

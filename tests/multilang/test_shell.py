@@ -345,7 +345,8 @@ def test_a_python_exception_costs_only_its_own_tuple(python, programs, mode):
 
 
 def test_the_benchmark_runs(tmp_path):
-    (tmp_path / "text").write_text("a b a\n")
+    (tmp_path / "parts").mkdir()
+    (tmp_path / "parts/text").write_text("a b a\n")
     (tmp_path / "bolts.py").write_text(
         "import sys, pystorm\n"
         "class Step(pystorm.Bolt):\n"
@@ -357,7 +358,7 @@ def test_the_benchmark_runs(tmp_path):
     )
     arguments = [ROOT / "benchmarks/words_shell.py", "--", sys.executable, "bolts.py", 1]
 
-    done = pystorm("local", *arguments, cwd=tmp_path, env=os.environ | {"BENCH_INPUT": "text"})
+    done = pystorm("local", *arguments, cwd=tmp_path, env=os.environ | {"BENCH_PARTS": "parts"})
 
     assert done.returncode == 0
     assert done.stdout.count("BENCH") == 2

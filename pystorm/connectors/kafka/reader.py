@@ -212,9 +212,7 @@ class Reader:
         found = await self.cluster.leaders(self._topics.names)
         known = self.ends.__contains__ if self._until_end else self.owns
         leaders = self._leaders = {each: found[each] for each in found if known(each)}
-        ids = await topic_ids(self.cluster, {topic for topic, _ in leaders})
-        self.made_anew(ids)
-        self.ids = self.ids | ids
+        await self._rewind_new_topics()
         for gone in self._troubles.keys() & (self._wanted.keys() - leaders.keys()):
             del self._troubles[gone]
         if not self._until_end:
@@ -232,6 +230,19 @@ class Reader:
         needed = {topic for topic, _ in self.ends} | set(self._topics.names or ())
         if missing := needed - {topic for topic, _ in found}:
             raise ConnectionError(f"Kafka no longer has the topic {min(missing)!r}.")
+
+    async def _rewind_new_topics(self) -> None:
+        leaders = self._leaders
+        ids = await topic_ids(self.cluster, {topic for topic, _ in leaders})
+        changed = {
+            each: at for each, at in leaders.items() if ids.get(each[0]) != self.ids.get(each[0])
+        }
+        firsts = await self.cluster.offsets(changed if ids else {}, EARLIEST)
+        # With no await from here on, as two callers must not both rewind.
+        anew, self.ids = self.made_anew(ids), self.ids | ids
+        for partition in firsts:
+            if partition[0] in anew:
+                self._add(Fetched(partition, firsts[partition], b""))
 
     def _led_by(self, leader: Address) -> list[Partition]:
         return [
@@ -293,6 +304,9 @@ class Reader:
             self._add(Fetched(partition, offset, data, aborted or (), stop))
 
     async def _cross_gap(self, partition: Partition, leader: Address, offset: int) -> None:
+        await self._rewind_new_topics()
+        if self._wanted[partition] != offset:
+            return
         [first] = (await self.cluster.offsets({partition: leader}, EARLIEST)).values()
         [end] = (await self.cluster.offsets({partition: leader}, LATEST)).values()
         if offset < first:
