@@ -2,12 +2,14 @@
 
 from pystorm.topology.components import Spout
 
-_KEEPING_UP = 2048
 _MOST_ROWS = 16_384
 
 
-def arrow_rows(spout: Spout, checkpointed: bool) -> int:
-    """The demand is sized for tuples. While it shows that the bolts keep up, Arrow's rows cost so
-    little that the calls for each batch would outweigh them."""
-    demand = spout.demand()
-    return _MOST_ROWS if checkpointed and demand >= _KEEPING_UP else demand
+class ArrowSpout(Spout):
+    cheap_rows = False
+    """What follows pays for each batch, and next to nothing for each row. Then a batch that is
+    small because the bolts are behind would only put them further behind."""
+
+    def rows_wanted(self, checkpointed: bool) -> int:
+        """Without checkpoints the demand is also the limit of what may be tracked."""
+        return _MOST_ROWS if checkpointed and self.cheap_rows else self.demand()

@@ -10,7 +10,7 @@ from pystorm.connectors.files.layout import Layout
 from pystorm.connectors.files.listing import list_files
 from pystorm.connectors.files.sink import FileSink
 from pystorm.connectors.files.spout import FileSpout
-from pystorm.connectors.sizing import arrow_rows
+from pystorm.connectors.sizing import ArrowSpout
 from pystorm.formats.csv_header import Header, NoHeaderYet, find_header
 from pystorm.formats.encoder import Encoder
 from pystorm.formats.records import Decoder, FormatError, Warn, plain_name
@@ -86,7 +86,7 @@ class _TableLayout(Layout):
         return Header([], names, [], separator, padded=False, size=0, titles=0)
 
 
-class FileTableSpout(FileSpout):
+class FileTableSpout(FileSpout, ArrowSpout):
     """Of local files, or of those under an hdfs:// URL."""
 
     def __init__(
@@ -115,7 +115,7 @@ class FileTableSpout(FileSpout):
         return super().progress() if self.finite else None
 
     def _wanted(self) -> int:
-        return arrow_rows(self, not self._tracked)
+        return self.rows_wanted(not self._tracked)
 
 
 class FileTableSink(FileSink):

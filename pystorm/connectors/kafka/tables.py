@@ -13,7 +13,7 @@ from pystorm.connectors.kafka.cluster import EARLIEST, describe
 from pystorm.connectors.kafka.columns import Columns
 from pystorm.connectors.kafka.records import Fetched, Records
 from pystorm.connectors.kafka.spout import KafkaSpout
-from pystorm.connectors.sizing import arrow_rows
+from pystorm.connectors.sizing import ArrowSpout
 from pystorm.formats.typed import Column, Faults, convert, without
 from pystorm.formats.typed_decoders import readable
 from pystorm.formats.typed_encoders import Unfit, sifted, texts
@@ -25,7 +25,7 @@ from pystorm.topology.limits import MAX_TUPLE_BYTES
 _MOST_MESSAGE_BYTES = MAX_TUPLE_BYTES // 2
 
 
-class TopicSpout(KafkaSpout):
+class TopicSpout(KafkaSpout, ArrowSpout):
     """A message's value is a row."""
 
     def __init__(self, columns: Sequence[Column], rows: Format, **options: Any) -> None:
@@ -57,7 +57,7 @@ class TopicSpout(KafkaSpout):
             for run in fetched_columns.columns(fetched):
                 at = 0
                 while at < len(run.offsets):
-                    rows = slice(at, at := at + arrow_rows(self, self._checkpointed))
+                    rows = slice(at, at := at + self.rows_wanted(self._checkpointed))
                     part = Columns(run.partition, *(each[rows] for each in run[1:]))
                     self._emit_messages(part)
                     self._positions[run.partition] = part.offsets[-1].as_py() + 1

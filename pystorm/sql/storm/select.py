@@ -6,6 +6,7 @@ they are written, so which rows fail never depends on what else is in their batc
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import pyarrow as pa
@@ -23,8 +24,8 @@ BadRow = tuple[Sequence[Any], str]
 
 _INPUT = "$input"
 _AS_WRITTEN = "filter_pushdown,filter_pullup,unused_columns,reorder_filter"
-_MOST_EXPLAINED = 8
-"""Of the rows of a batch that fail at one place. Each explanation takes a query."""
+# It takes a query to learn why a row has failed, so that is done for some each second.
+_EXPLANATION_SECS, _EXPLAINED_AT_ONCE = 0.05, 100
 
 
 class Expr(NamedTuple):
@@ -61,6 +62,7 @@ class Evaluator:
         from pystorm.sql.database import Database
 
         self.database = Database(threads=1, disabled_optimizers=_AS_WRITTEN)
+        self._explained_until = 0.0
         self._stops: list[Exception] = []
         for function in environment.functions:
             function.register(self.database.connection, self._stops)
@@ -103,11 +105,10 @@ class Evaluator:
         def sift(expr: Expr, condition: bool = False) -> None:
             nonlocal table, origins
             keep = self._outcomes(f"({expr.sql}) IS TRUE" if condition else expr.sql, table)
-            failed = pc.indices_nonzero(keep.is_null()).to_pylist()
-            for count, (at, origin) in enumerate(
-                zip(failed, origins.filter(keep.is_null()).to_pylist(), strict=True)
-            ):
-                why = self._why(expr, table.slice(at, 1)) if count < _MOST_EXPLAINED else ""
+            failed = keep.is_null()
+            places = pc.indices_nonzero(failed).to_pylist()
+            for at, origin in zip(places, origins.filter(failed).to_pylist(), strict=True):
+                why = self._why(expr, table, at)
                 reasons[origin] = f"{expr.text} fails{f': {why}' if why else ' on this row.'}"
             keep = pc.struct_field(keep, 0) if condition else keep.is_valid()
             table, origins = table.filter(keep), origins.filter(keep)
@@ -133,9 +134,13 @@ class Evaluator:
         query = f"SELECT TRY(struct_pack(v := {sql})) FROM {quote_name(_INPUT)}"
         return self._query(query, table).column(0).combine_chunks()
 
-    def _why(self, expr: Expr, row: Any) -> str:
+    def _why(self, expr: Expr, table: Any, at: int) -> str:
+        now = monotonic()
+        if self._explained_until > now + _EXPLAINED_AT_ONCE * _EXPLANATION_SECS:
+            return ""
+        self._explained_until = max(self._explained_until, now) + _EXPLANATION_SECS
         try:
-            self._query(f"SELECT {expr.sql} FROM {quote_name(_INPUT)}", row)
+            self._query(f"SELECT {expr.sql} FROM {quote_name(_INPUT)}", table.slice(at, 1))
         except EvaluationError as error:
             return str(error)
         return ""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 import pyarrow as pa
 
-from pystorm.connectors.sizing import arrow_rows
+from pystorm.connectors.sizing import ArrowSpout
 from pystorm.formats.typed import Column, Faults, exact_json, without
 from pystorm.formats.typed_decoders import readable
 from pystorm.formats.typed_formats import Format
@@ -65,7 +65,7 @@ def timed(spout: type[Spout]) -> Any:
     return type(spout.__name__, (_Timed, spout), {})
 
 
-class GivenRows(Spout):
+class GivenRows(ArrowSpout):
     """Each is a mapping, which is read as JSON would be, or a message in the table's format."""
 
     finite = True
@@ -84,7 +84,7 @@ class GivenRows(Spout):
 
     def next_tuple(self) -> None:
         first, faults = self._next, Faults()
-        if not (messages := self._messages[first : first + arrow_rows(self, True)]):
+        if not (messages := self._messages[first : first + self.rows_wanted(True)]):
             self.finish()
             return
         arrays = without(self._rows.decode(messages, faults), faults)

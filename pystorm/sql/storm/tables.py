@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from pystorm.connectors.sizing import ArrowSpout
 from pystorm.formats.records import FormatError
 from pystorm.formats.typed import Column
 from pystorm.formats.typed_formats import Format
@@ -14,7 +15,7 @@ from pystorm.sql.storm.clocks import Clocks
 from pystorm.sql.storm.locations import Files, Location
 from pystorm.sql.storm.sources import GivenRows, timed
 from pystorm.sql.types import SqlType
-from pystorm.topology.components import Bolt, Spout
+from pystorm.topology.components import Bolt
 
 
 class Watermark(NamedTuple):
@@ -43,7 +44,7 @@ class Table:
     def finite(self) -> bool:
         return self.location.finite
 
-    def spout(self, watermark: Watermark | None, rows: Iterable[Any] | None) -> Spout:
+    def spout(self, watermark: Watermark | None, rows: Iterable[Any] | None) -> ArrowSpout:
         """With `rows`, it reads those instead."""
         if not isinstance(self.location, Files):
             self._check("input", self.input, self.input.decoder)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 import pyarrow as pa
 
+from pystorm.connectors.sizing import ArrowSpout
 from pystorm.sql.errors import SqlError
 from pystorm.sql.storm.clocks import WATERMARK
 from pystorm.sql.storm.locations import DELETED as DELETED
@@ -45,6 +46,7 @@ class Wiring:
         self.sinks: dict[Table, tuple[str, Bolt, list[Rows]]] = {}
         self._inputs = None if inputs is None else {k: list(rows) for k, rows in inputs.items()}
         self.sources: dict[tuple[Table, bool], Rows] = {}
+        self._spouts: list[ArrowSpout] = []
         self._names = Counter[str]()
 
     def name(self, stem: str) -> str:
@@ -66,7 +68,8 @@ class Wiring:
             id = self.name(f"lookup-{table.name}" if lookup else table.name)
             tasks = table.parallelism if given is None else 1
             watermark, schema = None if lookup else table.watermark, table.schema
-            self.builder.set_spout(id, table.spout(watermark, given), tasks)
+            self._spouts.append(spout := table.spout(watermark, given))
+            self.builder.set_spout(id, spout, tasks)
             schema = schema.append(pa.field(WATERMARK, pa.int64())) if watermark else schema
             self.sources[table, lookup] = Rows(id, tasks, tuple(schema.names), schema=schema)
         return self.sources[table, lookup]
@@ -88,6 +91,8 @@ class Wiring:
 
     def topology(self, config: Mapping[str, Any]) -> Topology:
         """It can be asked for once."""
+        for spout in self._spouts:
+            spout.cheap_rows = not self.environment.functions
         for table, (id, bolt, branches) in self.sinks.items():
             if self._inputs is not None:
                 id, bolt = self.name(table.name), Relay(list(table.columns))
