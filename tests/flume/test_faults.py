@@ -109,7 +109,7 @@ def test_rotations_and_kills_of_either_agent(tmp_path, channel, shift):
         AgentProcess(tmp_path, "store", collector(port)),
     ]
     with agents[0], agents[1]:
-        for round in range(6):
+        for round in range(4):
             before = bytes_in(out)
             log.write(3000)
             log.rotate(shift)

@@ -9,9 +9,17 @@ import pytest
 from flume_agents import Keeper, Script, numbered, running
 from pystorm.flume.groups import Failover, LoadBalance, Processor, Turns
 from pystorm.flume.outlet import Refused
-from support import pystorm, wait_for
+from support import ROOT, pystorm, wait_for
 
 NAMES = "s1", "s2", "s3"
+ONE_CHANNEL = """
+sources = r
+channels = c
+sources.r.type = netcat
+sources.r.port = 1
+channels.c.type = memory
+channels.c.capacity = 1000
+"""
 
 
 def three_channels(source_keys, capacity=100):
@@ -118,19 +126,10 @@ def test_load_balancing_gives_each_event_to_one_channel(tmp_path, policy):
 
 
 def group(keys):
-    text = """
-        sources = r
-        channels = c
-        sinks = s1 s2 s3
-        sinkgroups = g
-        sources.r.type = netcat
-        sources.r.port = 1
-        channels.c.type = memory
-        channels.c.capacity = 1000
-        sinkgroups.g.sinks = s1 s2 s3
-    """
-    lines = [*map(str.strip, text.splitlines()), *(f"sinks.{name}.type = null" for name in NAMES)]
-    return "\n".join(lines + [f"sinkgroups.g.processor.{key}" for key in keys.split("; ")])
+    lines = ["sinks = s1 s2 s3", "sinkgroups = g", "sinkgroups.g.sinks = s1 s2 s3"]
+    lines += [f"sinks.{name}.type = null" for name in NAMES]
+    lines += [f"sinkgroups.g.processor.{key}" for key in keys.split("; ")]
+    return ONE_CHANNEL + "\n".join(lines)
 
 
 def totals(kept):
@@ -163,6 +162,18 @@ def test_case_10_load_balance(tmp_path, s2_takes, expected):
         wait_for(lambda: source.positions[-1] == 300)
 
     assert totals(kept) == expected
+
+
+def test_the_manuals_group_prefers_the_near_sink(tmp_path):
+    page = (ROOT / "docs/flume-delivery.md").read_text()
+    lines = page.partition("```properties")[2].partition("```")[0].replace("web.", "")
+    lines += "sinks = far near\nsinks.near.type = null\nsinks.far.type = null\n"
+    source, near, far = Script(numbered(9)), Keeper(1, limit=5), Keeper()
+
+    with running(tmp_path / "conf", ONE_CHANNEL + lines, r=source, near=near, far=far):
+        wait_for(lambda: source.positions[-1])
+
+    assert (near.bodies, far.bodies) == (numbered(5), numbered(5, 9))
 
 
 def tries(processor, names, failing, secs):

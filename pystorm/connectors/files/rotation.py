@@ -131,11 +131,18 @@ class Folders:
         """The files that have had the position's name after its own, which is `now_at`."""
         name = position.file.name
         own = _number(now_at, name) if now_at else None
-        for number, path, status in self.numbered(position):
+        numbered = self.numbered(position)
+        own_ns = next((status.st_mtime_ns for _, path, status in numbered if path == now_at), 0)
+        for number, path, status in numbered:
             if status.st_mtime_ns < position.mtime_ns or status.st_mtime_ns <= position.floor_ns:
                 continue
-            # Dates count up. Plain numbers count down, to app.log.1.
-            if own is None or (number > own if len(str(own)) >= _SHORTEST_DATE else number < own):
+            # Dates count up, and logrotate's numbers down, to app.log.1. Log4j's count up too,
+            # which only the time shows.
+            if (
+                own is None
+                or status.st_mtime_ns > own_ns
+                or (number > own if len(str(own)) >= _SHORTEST_DATE else number < own)
+            ):
                 yield path, status
 
     def numbered(self, position: Position) -> list[tuple[int, Path, os.stat_result]]:
