@@ -102,7 +102,7 @@ class Inlet:
             with group.lock:
                 group.turns.failed(time.monotonic())
             self._trouble.met(error)
-            sink.report_counts(channel.name, executed=count, failed=count)
+            sink.report_counts(channel.name, failed=count)
         else:
             channel.commit(taken)
             with group.lock:

@@ -4,6 +4,8 @@ import re
 import shutil
 import signal
 import socket
+import subprocess
+import sys
 from contextlib import ExitStack
 
 import psutil
@@ -221,3 +223,10 @@ def test_the_ui_shows_a_channels_fill_and_can_stop_the_agent(tmp_path):
         assert ask(f"{url}/api/v1/topology/a/kill/0", "POST", **bearer).status == 200
         wait_for(lambda: "Delivering 2 events" in agent.output())
         agent.finish()
+
+
+def test_the_benchmark_runs():
+    options = "file channel to", "hop, default", "--no-peers", "--repeat=1", "--scale=0.002"
+    command = [sys.executable, ROOT / "benchmarks/flume.py", *options]
+
+    assert subprocess.check_output(command, text=True).count("| 1 sink |") == 2
