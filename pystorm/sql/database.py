@@ -18,6 +18,20 @@ from pystorm.sql.expr import FAILURE_MARK, quote_text
 BATCH_ROWS = 65_536
 
 
+class _Slot:
+    """Stays registered while its rows change."""
+
+    def __init__(self, rows: pa.Table) -> None:
+        self.rows, self.schema = rows, rows.schema
+        self.relations: dict[str, duckdb.DuckDBPyRelation] = {}
+
+    def __arrow_c_schema__(self) -> Any:
+        return self.schema.__arrow_c_schema__()
+
+    def __arrow_c_stream__(self, requested_schema: object = None) -> Any:
+        return self.rows.__arrow_c_stream__()
+
+
 class Database:
     """One connection, for one thread at a time. Any thread may interrupt it.
 
@@ -46,6 +60,7 @@ class Database:
             config["memory_limit"] = f"{memory_limit}{'B' * isinstance(memory_limit, int)}"
         self._lock = Lock()
         self._added: set[str] = set()
+        self._slots: dict[str, _Slot] = {}
         paths = [Path(path).absolute() for path in readable]
         folders = ", ".join(quote_text(str(path)) for path in paths if path.is_dir())
         files = ", ".join(quote_text(str(path)) for path in paths if not path.is_dir())
@@ -61,7 +76,7 @@ class Database:
     def cursor(self) -> "Database":
         """Another connection under the same limits, for another thread."""
         other = copy(self)
-        other.connection = self.connection.cursor()
+        other.connection, other._slots = self.connection.cursor(), {}
         return other
 
     def register(self, name: str, rows: Any) -> None:
@@ -78,6 +93,18 @@ class Database:
             finally:
                 for name in tables:
                     self.connection.unregister(name)
+
+    def again(self, sql: str, name: str, rows: pa.Table) -> pa.Table:
+        """As `query`, in half the time, for one that is run on batch after batch of one schema."""
+        slot = self._slots.get(name)
+        with evaluating():
+            if slot is None or slot.schema != rows.schema:
+                slot = self._slots[name] = _Slot(rows)
+                self.register(name, slot)
+            slot.rows = rows
+            if sql not in slot.relations:
+                slot.relations[sql] = self._relation(sql)
+            return slot.relations[sql].to_arrow_table()
 
     def batches(self, sql: str) -> Generator[pa.RecordBatch, None, None]:
         """Run a query as far as its rows are taken. Finish or close it before the next."""

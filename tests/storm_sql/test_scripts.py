@@ -11,9 +11,9 @@ from pystorm.engine.values import unpack
 from pystorm.sql.errors import SqlError, collected_warnings
 from pystorm.sql.storm import compile_script
 from pystorm.sql.storm.script import Script
-from pystorm.testing import run
+from pystorm.testing import Harness, run
 from pystorm.topology.errors import PystormError
-from support import pystorm
+from support import pystorm, wait_for
 
 # Nothing here connects to it.
 AT = "LOCATION 'kafka://t?bootstrap-servers=127.0.0.1:1'"
@@ -146,6 +146,23 @@ def test_many_bad_rows_are_no_outage_and_take_no_query_each():
 
     assert rows == [(n,) for n in range(0, 20_000, 100)] and len(reasons) == 19_800
     assert time.process_time() - started < 10
+
+
+def test_the_clock_advances_from_batch_to_batch():
+    script = tables("ID INT PRIMARY KEY", "T TIMESTAMP PRIMARY KEY")
+
+    with Harness(
+        compile_script(
+            f"{script}INSERT INTO DST SELECT CURRENT_TIMESTAMP FROM SRC", inputs={"SRC": []}
+        )
+    ) as harness:
+
+        def latest():
+            harness.send("SRC", [1])
+            return harness.output("DST")[-1]
+
+        first = latest()
+        wait_for(lambda: latest() > first, 5)
 
 
 def test_the_session_zone_is_that_of_timestamps():

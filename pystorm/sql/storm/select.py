@@ -91,7 +91,7 @@ class Evaluator:
 
     def _query(self, sql: str, table: Any) -> Any:
         try:
-            return self.database.query(sql, **{_INPUT: table})
+            return self.database.again(sql, _INPUT, table)
         finally:
             # DuckDB would make a NULL, or a row's fault, of a function's lost connection.
             if self._stops:
