@@ -24,13 +24,15 @@ CREATE MACRO one_of(i, salt, options) AS options[1 + pick(i, salt, len(options))
 CREATE MACRO letters(i, salt, n) AS left(md5(concat(i, salt)) || md5(concat(salt, i)), n);
 CREATE MACRO price(i, salt) AS CAST(100 * pow(10, pick(i, salt, 6000000) / 1e6) AS BIGINT);
 CREATE MACRO stamp(i, event) AS strftime(
-    make_timestamp(1700000000000000 + event * 100 + pick(i, 'ts', 1000000)), '%Y-%m-%d %H:%M:%S.%g');
+    make_timestamp(1700000000000000 + event * 100 + pick(i, 'ts', 1000000)),
+    '%Y-%m-%d %H:%M:%S.%g');
 CREATE MACRO recent(i, salt, last, hot, among) AS
     CASE WHEN pick(i, salt, hot) > 0 THEN last // 100 * 100
     ELSE greatest(last - pick(i, salt || '2', among) + 10, 0) END;
 """
 _VALUES = {
-    "PERSON": """i, one_of(i, 'first', ['Ada', 'Bo', 'Cleo', 'Dov']) || ' ' || letters(i, 'last', 7),
+    "PERSON": """i,
+        one_of(i, 'first', ['Ada', 'Bo', 'Cleo', 'Dov']) || ' ' || letters(i, 'last', 7),
         letters(i, 'mail', 7) || '@example.com', letters(i, 'card', 19),
         one_of(i, 'city', ['Phoenix', 'Fresno', 'Boise', 'Portland', 'Seattle', 'Casper']),
         one_of(i, 'state', ['AZ', 'CA', 'ID', 'OR', 'WA', 'WY']), stamp(i, i * 50),

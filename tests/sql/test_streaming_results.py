@@ -43,7 +43,8 @@ QUERIES = {
     "tumble with an offset": f"SELECT window_start, SUM(V) FROM {tumble('A', 7, 3)} "
     f"WHERE K <> 'a' GROUP BY {WINDOW} HAVING COUNT(*) > 1",
     "hop": BY_KEY.format(hop("A", 2, 10)),
-    "uneven hop": f"SELECT window_end, COUNT(*) FROM {hop('A', 3, 7)} WHERE V > 0 GROUP BY {WINDOW}",
+    "uneven hop": f"SELECT window_end, COUNT(*) FROM {hop('A', 3, 7)} "
+    f"WHERE V > 0 GROUP BY {WINDOW}",
     "rows of hops": f"SELECT ID, {WINDOW} FROM {hop('A', 2, 5)}",
     "hop that uses its bounds": f"SELECT window_end, COUNT(*) FROM {hop('A', 2, 6)} "
     f"WHERE TS > window_start GROUP BY {WINDOW}",
@@ -65,28 +66,30 @@ QUERIES = {
     "interval in where": f"SELECT A.ID, B.ID FROM A, B WHERE A.V + B.V = 3 AND {near(-2, 6)}",
     "self join": f"SELECT A.ID, B.ID FROM A LEFT JOIN A B ON A.K = B.K AND B.TS > A.TS "
     f"AND B.TS < A.TS + {secs(4)} WHERE B.ID IS NULL",
-    "window of a join": f"WITH J AS (SELECT A.TS, B.V FROM A LEFT JOIN B ON A.K = B.K AND {near(1, 9)}) "
+    "window of a join": f"WITH J AS (SELECT A.TS, B.V FROM A LEFT JOIN B "
+    f"ON A.K = B.K AND {near(1, 9)}) "
     f"SELECT window_end, COUNT(*), SUM(V) FROM {tumble('J', 5)} GROUP BY {WINDOW}",
     **{
-        f"{kind} window join": f"SELECT X.ID, Y.ID, Y.window_end FROM {tumble('A', 5)} X {kind} JOIN "
-        f"{tumble('B', 5)} Y ON X.K = Y.K AND {SAME_WINDOW}"
+        f"{kind} window join": f"SELECT X.ID, Y.ID, Y.window_end FROM {tumble('A', 5)} X "
+        f"{kind} JOIN {tumble('B', 5)} Y ON X.K = Y.K AND {SAME_WINDOW}"
         for kind in ("INNER", "FULL")
     },
     "top of each hop": f"WITH X AS (SELECT K, {WINDOW}, COUNT(*) AS N FROM {hop('A', 2, 6)} "
-    f"GROUP BY K, {WINDOW}) SELECT X.K, X.N, X.window_end FROM X JOIN (SELECT MAX(N) AS N, {WINDOW} "
-    f"FROM X GROUP BY {WINDOW}) Y ON {SAME_WINDOW} AND X.N >= Y.N",
+    f"GROUP BY K, {WINDOW}) SELECT X.K, X.N, X.window_end FROM X "
+    f"JOIN (SELECT MAX(N) AS N, {WINDOW} FROM X GROUP BY {WINDOW}) Y ON {SAME_WINDOW} AND X.N >= Y.N",
     "lookup": "SELECT A.ID, D.ID FROM D JOIN A ON A.K = D.K AND A.V + D.V > 2 WHERE D.ID > 1",
     "window of a lookup": "WITH L AS (SELECT A.TS, D.K FROM A LEFT JOIN D ON A.V + 1 = D.ID) "
     f"SELECT K, window_end, COUNT(*) FROM {tumble('L', 10)} GROUP BY K, {WINDOW}",
-    "lookup in an aggregate": "SELECT A.ID, S.N FROM A JOIN (SELECT K, SUM(V) AS N FROM D GROUP BY K) S "
-    "ON A.K = S.K",
+    "lookup in an aggregate": "SELECT A.ID, S.N FROM A "
+    "JOIN (SELECT K, SUM(V) AS N FROM D GROUP BY K) S ON A.K = S.K",
     "sub-queries": "SELECT ID, (SELECT MAX(V) FROM D WHERE D.K = A.K) FROM A "
     "WHERE V IN (SELECT V FROM D) AND NOT EXISTS (SELECT 1 FROM D WHERE D.ID = A.ID)",
 }
 ONLY_FINITE = {
     "totals": f"SELECT K, {ALL} FROM A GROUP BY K HAVING SUM(ID) > 9",
     "totals of nothing": "SELECT COUNT(*), SUM(V), COUNT(DISTINCT K) FROM A WHERE V > 99",
-    "totals of totals": "SELECT N, COUNT(*) FROM (SELECT COUNT(*) AS N FROM A GROUP BY K, V) GROUP BY N",
+    "totals of totals": "SELECT N, COUNT(*) "
+    "FROM (SELECT COUNT(*) AS N FROM A GROUP BY K, V) GROUP BY N",
     "full join": "SELECT A.ID, D.ID FROM A FULL JOIN D ON A.K = D.K AND A.V = D.V",
     "windows with no watermark": BY_KEY.format(hop("D", 2, 4)),
     "values": "SELECT N, COUNT(*) FROM (VALUES (1), (2)) AS T(N) JOIN D ON N = V GROUP BY N",

@@ -47,8 +47,8 @@ class Grouping:
                     f"{listed(*map(str.upper, FUNCTIONS))}, each of one value.",
                 )
         self._meaning = explain(step).partition("\n")[0]
-        self._step, self.windowed = _over_windows(step) or (step, None)
-        step, window = self._step, self.windowed
+        step, window = _over_windows(step)
+        self._step, self.windowed = step, window
         bounds = {window.start, window.end} if window else set()
         self._keys = {
             key: Column(f"k{number}", str(key), key.type)
@@ -214,9 +214,9 @@ class Grouping:
         return f"SELECT {items} FROM {source} GROUP BY {listed(*self._names, *by)}"
 
 
-def _over_windows(step: p.Aggregate) -> tuple[p.Aggregate, p.Windowed] | None:
+def _over_windows(given: p.Aggregate) -> tuple[p.Aggregate, p.Windowed | None]:
     """The same step without the HOP or SESSION below it, if only its keys use the bounds."""
-    below, conditions = step.input, list[Expr]()
+    step, below, conditions = given, given.input, list[Expr]()
     while not isinstance(below, p.Windowed):
         if isinstance(below, p.Filter):
             conditions.insert(0, below.condition)
@@ -225,17 +225,17 @@ def _over_windows(step: p.Aggregate) -> tuple[p.Aggregate, p.Windowed] | None:
             step = step.with_expressions(lambda e, values=values: e.substitute(values))  # type: ignore[misc]
             conditions = [condition.substitute(values) for condition in conditions]
         else:
-            return None
+            return given, None
         below = below.input
     bounds = {below.start, below.end}
     on_bounds = [key for key in step.keys if key.columns & bounds]
     others = [*conditions, *replace(step, keys=()).own_expressions()]
     if below.kind == "TUMBLE" or not on_bounds or not all(map(shifted, on_bounds)):
-        return None
+        return given, None
     if any(each.columns & bounds or "subquery" in each.ops for each in others):
-        return None
+        return given, None
     if below.kind == "SESSION" and (conditions or {*map(ref, below.partition)} - {*step.keys}):
-        return None
+        return given, None
     source = below.input
     for condition in conditions:
         source = p.Filter(source, condition)

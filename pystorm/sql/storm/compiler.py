@@ -90,7 +90,8 @@ class _Compiler:
         below, where = step.input, conjuncts(step.condition)
         while isinstance(below, p.Filter):
             _check_expressions(below)
-            below, where = below.input, conjuncts(below.condition) + where
+            where = conjuncts(below.condition) + where
+            below = below.input
         needed = {*needed}.union(*(each.columns for each in where))
         if isinstance(below, p.Join):
             return self._join(below, where, needed)
@@ -123,7 +124,9 @@ class _Compiler:
             self.flow(side, set(side.columns)).renamed(side.columns, step.columns)
             for side in step.inputs
         )
-        both = {c: common(time, right.times[c]) for c, time in left.times.items() if c in right.times}
+        both = {
+            c: common(time, right.times[c]) for c, time in left.times.items() if c in right.times
+        }
         finite = left.finite and right.finite
         usable = {column: time for column, time in both.items() if time.timed or finite}
         return Flow(left.branches + right.branches, usable, finite)
@@ -171,8 +174,8 @@ class _Compiler:
                 "value of the other. Write a.x > 5 - b.y for a.x + b.y > 5.",
             )
         else:
-            sides = (self.flow(side, inputs) for side in join.inputs)
-            flow = Joining(join, *sides, needed).wire(self._stages)  # type: ignore[call-arg, arg-type]
+            left, right = (self.flow(side, inputs) for side in join.inputs)
+            flow = Joining(join, left, right, needed).wire(self._stages)
         return self._where(join, flow, after, kept)
 
     def _look_up(self, step: p.Plan, stream: p.Plan, flow: Flow, needed: Set[Column]) -> Flow:
@@ -184,7 +187,7 @@ class _Compiler:
 
 def _stream_of(join: p.Join) -> p.Plan | None:
     """The side whose rows look the other up, if that is a finite table and this is more."""
-    for name, stream, table in [("left", *join.inputs), ("right", *join.inputs[::-1])]:
+    for name, stream, table in [("left", join.left, join.right), ("right", join.right, join.left)]:
         if not _is_finite(table):
             continue
         can = join.kind in ("inner", name)

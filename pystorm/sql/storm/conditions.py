@@ -55,7 +55,7 @@ def arrange(step: p.Join, where: Sequence[Expr], ids: "count[int]") -> Arranged:
                 return ref(column)
         return None
 
-    safe, unsafe = [], []
+    safe, unsafe = list[Expr](), list[Expr]()
     for part in on:
         if comparison(part, sides[0]):
             safe.append(part)

@@ -34,8 +34,8 @@ def look_up(
         # A batch's first field tells whose it is.
         own = [(column.id, column.type.arrow) for column in table.columns]
         schemas[name] = pa.schema([(name, pa.bool_()), *own])
-        rows = load(table).select({name: TRUE} | same(table.columns))
-        sources += [stages.wiring.settle(each, stages.name("table")) for each in rows.branches]
+        loaded = load(table).select({name: TRUE} | same(table.columns))
+        sources += [stages.wiring.settle(each, stages.name("table")) for each in loaded.branches]
     meaning = "\n".join(map(explain, names))
     relations = {table: quote_name(name) for table, name in names.items()}
     branches = []
