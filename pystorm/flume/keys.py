@@ -22,14 +22,18 @@ Reader = Callable[[str], Any]
 
 
 class BadArgument(InvalidTopology):
-    """A constructor's refusal of one argument. In a configuration it names that key's line."""
+    """A constructor's refusal of one argument. In a configuration it names that key's line.
 
-    def __init__(self, argument: str, problem: str) -> None:
-        super().__init__(argument, problem)
-        self.argument, self.problem = argument, problem
+    `member` says which key of a family is meant.
+    """
+
+    def __init__(self, argument: str, problem: str, member: str | None = None) -> None:
+        super().__init__(argument, problem, member)
+        self.argument, self.problem, self.member = argument, problem, member
 
     def __str__(self) -> str:
-        return f"{self.argument} {self.problem}"
+        which = f"[{self.member!r}]" if self.member else ""
+        return f"{self.argument}{which} {self.problem}"
 
 
 @contextmanager

@@ -131,9 +131,10 @@ class _Reading:
         try:
             part.build()
         except BadArgument as error:
-            key, origin = self._keys.arguments[error.argument], self._origins.get(error.argument)
+            name = self._keys.arguments[error.argument].name.replace("*", error.member or "*")
+            origin = self._origins.get(name if error.member else error.argument)
             line = origin.line if origin else self._line
-            self._error(line, f"{self._full(key.name)} {error.problem}")
+            self._error(line, f"{self._full(name)} {error.problem}")
         except (PystormError, ValueError) as error:
             self._error(self._line, f"{self._section.prefix}: {error}")
         return None if self._faulty else part
@@ -158,6 +159,7 @@ class _Reading:
             fix = replace(setting, value=setting.value[1:-1], written=(setting.written or "")[1:-1])
             self._error(setting.line, f"quotes would be part of the value. Write: {fix}")
         if member is not None:
+            self._origins[key.name.replace("*", member)] = setting
             self._arguments.setdefault(argument, {})[member] = value
         elif self._arguments.setdefault(argument, value) != value and earlier:
             self._error(setting.line, f"{setting.key} contradicts line {earlier.line}. Remove one.")

@@ -124,8 +124,11 @@ def test_groups_keep_their_headers_through_rotation_and_skip_only_what_is_unknow
 @pytest.mark.parametrize(
     ("keys", "message"),
     [
-        ({"filegroups.g": "/var/log/*.log"}, "not a glob"),
-        ({"filegroups.g": "/var/*/app.log"}, "only the file's name is a regex"),
+        (
+            {"filegroups": "g h", "filegroups.g": "logs/*.log", "filegroups.h": "a"},
+            r"\b6: a.sources.r.filegroups.g ends in a regex.*not a glob",
+        ),
+        ({"filegroups.g": "logs/*/app.log"}, "only the file's name is a regex"),
         ({"filegroups": "g h"}, "Set filegroups.h"),
         ({"headers.x.app": "web"}, "a listed group"),
         ({"positionFile": __file__ + "/positions"}, "cannot be written"),

@@ -86,6 +86,17 @@ def test_lines_that_got_no_answer_outlast_a_full_channel_and_a_stop(tmp_path, po
     assert kept.bodies == lines
 
 
+def test_what_many_waiting_clients_have_sent_outlasts_a_stop(tmp_path, port):
+    source, lines = {"type": "syslogtcp", "port": port}, b"<14>1 - - %0200d\n" % 0 * 100
+    with ExitStack() as stack, collecting(tmp_path, source, stalled=True):
+        for _ in range(300):
+            stack.enter_context(connect(port)).sendall(lines)
+
+    with collecting(tmp_path, source, {"capacity": 50_000, "transactionCapacity": 10_000}) as kept:
+        kept.awaited(30_000)
+    assert kept.bodies == [b"0" * 200] * 30_000
+
+
 def test_silent_clients_make_way_for_those_that_send(tmp_path, port, monkeypatch):
     monkeypatch.setattr(server, "MAX_CONNECTIONS", 20)
     with collecting(tmp_path, {"type": "netcat", "port": port}), ExitStack() as stack:

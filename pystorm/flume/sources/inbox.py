@@ -14,6 +14,8 @@ class InboxSource(Source):
     inbox_bytes = 1 << 20
 
     def open(self) -> None:
+        self.turn = threading.RLock()
+        """For posting, and the work before it: many busy threads only hinder each other."""
         self._room = threading.Condition()
         self._posted: list[Events] = []
         self._posted_bytes = 0
@@ -24,7 +26,7 @@ class InboxSource(Source):
 
     def post(self, events: Events) -> None:
         size = sum(map(len, events.bodies)) + _EVENT_BYTES * len(events)
-        with self._room:
+        with self.turn, self._room:
             self._room.wait_for(lambda: self._posted_bytes < self.inbox_bytes or self._ending)
             self._posted.append(events)
             self._posted_bytes += size

@@ -22,7 +22,7 @@ STALL_SECS = 30.0
 _RECEIVE_BYTES = 1 << 18
 _FILES_WANTED = 1 << 15
 _LINGER_SECS = 1.0
-_LAST_READS_SECS, _STOP_SECS = 0.5, 2.0
+_STOP_SECS = 2.0
 _COMPLAINT_SECS = 1.0
 
 
@@ -37,7 +37,8 @@ class Connection:
         self._socket = sock
         self._server = server
         self._dropped: str | None = None
-        self._ends_at: float | None = None
+        self._last_bytes: int | None = None
+        """Once the source is stopping: how much more may be read."""
 
     def receive(self, most: int = _RECEIVE_BYTES) -> bytes:
         """Empty once the client has ended. It counts as held until `hold` or `done` says less.
@@ -58,8 +59,10 @@ class Connection:
             except TimeoutError:
                 if self.held and not patient:
                     raise TimeoutError(f"It sent no more for {STALL_SECS:g} s.") from None
-        if self._ends_at and (not data or time.monotonic() > self._ends_at):
-            raise ConnectionAbortedError("The source has stopped.")
+        if self._last_bytes is not None:
+            if not data or self._last_bytes <= 0:
+                raise ConnectionAbortedError("The source has stopped.")
+            self._last_bytes -= len(data)
         self.hold(self.held + len(data))
         return data
 
@@ -83,7 +86,8 @@ class Connection:
 
     def wind_up(self) -> None:
         """What has arrived is still read."""
-        self._ends_at = time.monotonic() + _LAST_READS_SECS
+        with suppress(OSError):
+            self._last_bytes = self._socket.getsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF)
         self._shut(socket.SHUT_RD)
 
     def close(self) -> None:
@@ -92,7 +96,7 @@ class Connection:
             sock.shutdown(socket.SHUT_WR)
             sock.settimeout(_LINGER_SECS)
             until = time.monotonic() + _LINGER_SECS
-            while sock.recv(1 << 16) and time.monotonic() < until and not self._ends_at:
+            while sock.recv(1 << 16) and time.monotonic() < until and self._last_bytes is None:
                 pass
 
     def _shut(self, how: int) -> None:
@@ -102,6 +106,9 @@ class Connection:
 
 class Server:
     """A bound socket, and a thread that calls `_take` whenever something has come."""
+
+    _last_takes = socket.SOMAXCONN
+    """Enough to empty the system's queue at a stop."""
 
     def __init__(self, host: str, port: int, kind: int, logger: logging.Logger) -> None:
         self._logger = logger
@@ -140,13 +147,14 @@ class Server:
             except (OSError, RuntimeError) as error:
                 self.complain(f"Port {self.port} cannot take a client: {error}")
                 time.sleep(0.05)
-        until = time.monotonic() + _LAST_READS_SECS
         with suppress(OSError, RuntimeError):
-            while time.monotonic() < until:
+            for _ in range(self._last_takes):
                 self._take()
 
 
 class UdpServer(Server):
+    _last_takes = 100
+
     def __init__(
         self, host: str, port: int, serve: Callable[[list[bytes]], None], logger: logging.Logger
     ) -> None:
@@ -169,6 +177,7 @@ class TcpServer(Server):
         self._lock = threading.Lock()
         self._connections: dict[Connection, threading.Thread] = {}
         self._held = 0
+        self._moved_at = 0.0
         self._most = min(MAX_CONNECTIONS, _allow_many_files() // 2)
         super().__init__(host, port, socket.SOCK_STREAM, logger)
 
@@ -178,6 +187,7 @@ class TcpServer(Server):
 
     def account(self, connection: Connection, size: int) -> None:
         with self._lock:
+            self._moved_at = time.monotonic()
             if connection in self._connections:
                 self._held += size - connection.held
                 connection.held = size
@@ -194,9 +204,11 @@ class TcpServer(Server):
             running = dict(self._connections)
         for connection in running:
             connection.wind_up()
-        until = time.monotonic() + _STOP_SECS
+        self._moved_at = time.monotonic()
         for connection, thread in running.items():
-            thread.join(max(until - time.monotonic(), 0))
+            # Each has only so much left to read, so wait as long as any gets on.
+            while thread.is_alive() and time.monotonic() < self._moved_at + _STOP_SECS:
+                thread.join(0.1)
             connection.drop("The source has stopped.")
 
     def _take(self) -> None:

@@ -40,7 +40,8 @@ class _SyslogSource(Listener):
         self._parser = SyslogParser(keep_fields)
 
     def _post(self, messages: list[bytes]) -> None:
-        self.post(self._parser.parse(filter(None, messages)))
+        with self.turn:
+            self.post(self._parser.parse(filter(None, messages)))
 
 
 class SyslogUdpSource(_SyslogSource):

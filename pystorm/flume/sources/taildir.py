@@ -219,10 +219,10 @@ def _groups(
         try:
             groups.append(FileGroup(name, patterns[name], own))
         except ValueError as error:
-            raise BadArgument("filegroups", f"for {name} {str(error).rstrip('.')}.") from None
+            raise BadArgument("filegroups", f"{str(error).rstrip('.')}.", name) from None
     for name in patterns.keys() - set(names):
         raise BadArgument("groups", f"does not list {name}. Add it, or remove filegroups.{name}.")
     for key in headers:
         if not key.startswith(tuple(f"{name}." for name in names)):
-            raise BadArgument("headers", f"has {key}. Write headers.<a listed group>.<header>.")
+            raise BadArgument("headers", "must be headers.<a listed group>.<header>.", key)
     return groups
