@@ -2,7 +2,7 @@
 
 from pystorm.topology.components import Spout
 
-_MOST_ROWS = 16_384
+_MOST_ROWS = 32_768
 
 
 class ArrowSpout(Spout):

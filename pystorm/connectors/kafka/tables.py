@@ -23,6 +23,8 @@ from pystorm.topology.errors import Halt
 from pystorm.topology.limits import MAX_TUPLE_BYTES
 
 _MOST_MESSAGE_BYTES = MAX_TUPLE_BYTES // 2
+_CACHED_ROWS = 2048
+"""As objects, many more would leave the processor's cache, and take twice as long each."""
 
 
 class TopicSpout(KafkaSpout, ArrowSpout):
@@ -72,24 +74,30 @@ class TopicSpout(KafkaSpout, ArrowSpout):
     def _emit_messages(self, run: Columns) -> None:
         offsets = [] if self._checkpointed else run.offsets.to_pylist()
         ids = self._track(Records(run.partition, 0, offsets, [], [], [], []))
-        messages, faults = run.values.to_pylist(), Faults()
-        if run.values.null_count or run.values.nbytes > _MOST_MESSAGE_BYTES:
-            for at, message in enumerate(messages):
-                if message is None or len(message) > _MOST_MESSAGE_BYTES:
-                    faults[at] = "has no value." if message is None else "is too large for a row."
-                    messages[at] = b""
-        found: Faults = {}
-        arrays = self._rows.decode(messages, found)
-        faults = found | faults
-        batch = pa.record_batch(without(arrays, faults), names=[c.name for c in self._columns])
-        self.emit_arrow(batch, ids and [id for at, id in enumerate(ids) if at not in faults])
+        faults: Faults = {}
+        starts = range(0, len(run.values), _CACHED_ROWS)
+        parts = [self._decode_part(run.values[at : at + _CACHED_ROWS], at, faults) for at in starts]
+        kept = ids and [id for at, id in enumerate(ids) if at not in faults]
+        self.emit_arrow(pa.Table.from_batches(parts), kept)
         for at in sorted(faults):
-            offset, value = run.offsets[at].as_py(), messages[at][: MAX_TUPLE_BYTES // 4]
+            offset, value = run.offsets[at].as_py(), run.values[at].as_py()
             self.dead_letter(
-                [*run.partition, offset, readable(value)],
+                [*run.partition, offset, value and readable(value[: MAX_TUPLE_BYTES // 4])],
                 f"Offset {offset} in {describe(run.partition)} {faults[at]}",
                 ids[at] if ids else None,
             )
+
+    def _decode_part(self, values: Any, first: int, faults: Faults) -> Any:
+        messages, own = values.to_pylist(), Faults()
+        if values.null_count or values.nbytes > _MOST_MESSAGE_BYTES:
+            for at, message in enumerate(messages):
+                if message is None or len(message) > _MOST_MESSAGE_BYTES:
+                    own[at] = "has no value." if message is None else "is too large for a row."
+                    messages[at] = b""
+        arrays = self._rows.decode(messages, found := Faults())
+        found |= own
+        faults |= {first + at: reason for at, reason in found.items()}
+        return pa.record_batch(without(arrays, found), names=[c.name for c in self._columns])
 
 
 class Key(NamedTuple):
@@ -118,7 +126,7 @@ class Key(NamedTuple):
 class TopicSink(KafkaBolt):
     """A row is a message's value. Where the field `deleted` is true, the message has none."""
 
-    batch_size = 16_384
+    batch_size = 4 * _CACHED_ROWS
 
     def __init__(
         self, columns: Sequence[Column], rows: Format, key: Key, deleted: str, **options: Any

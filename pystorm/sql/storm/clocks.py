@@ -23,7 +23,7 @@ class Clocks:
         self._lag = round(lag_secs * MICROS)
         self._reached: dict[Hashable, int] = {}
 
-    def stamp(self, batch: pa.RecordBatch, partition: Hashable) -> pa.RecordBatch:
+    def stamp(self, batch: pa.Table, partition: Hashable) -> pa.Table:
         """The rows, which are in their partition's order, with the column `WATERMARK`."""
         times = batch[self._column].cast(pa.int64()).fill_null(BEGINNING).to_numpy()
         horizon = int(time.time() + _FURTHEST_AHEAD_SECS) * MICROS

@@ -20,6 +20,7 @@ DELETED = "$deleted"
 """The last field of upserts that can be withdrawn. It is true when the row's key has no value."""
 
 _ASKING_SECS = 2
+_FETCH_BYTES = 2 << 20
 _NEW_FORM = "'kafka://topic?bootstrap-servers=host:9092'"
 _URL = re.compile(r"([a-z][a-z0-9+.-]*)://(.*?)(?:\?([\w.-]+=[^/]*))?", re.IGNORECASE | re.DOTALL)
 _KEY_TYPES = {
@@ -200,7 +201,7 @@ class Topic:
             "group_id": self._consumer.get("group.id"),
             "start": self._start,
             "until_end": self.finite,
-            "client_config": self.clients["consumer"],
+            "client_config": {"max_partition_fetch_bytes": _FETCH_BYTES} | self.clients["consumer"],
         }
 
     def sink(self, columns: Sequence[Column], format: Format, key: str | None) -> Bolt:

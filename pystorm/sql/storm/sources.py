@@ -36,7 +36,7 @@ class _Timed(Spout if TYPE_CHECKING else object):  # type: ignore[misc]
         super().set_partition(partition)
 
     def emit_arrow(self, batch: Any, tup_ids: Any = None, stream: str | None = None) -> None:
-        super().emit_arrow(self.clocks.stamp(pa.record_batch(batch), self._partition), tup_ids)
+        super().emit_arrow(self.clocks.stamp(pa.table(batch), self._partition), tup_ids)
         self.emit_watermark(self.clocks.watermark(self._partition), self._partition)
 
     def snapshot(self) -> Mapping[Any, Any]:
