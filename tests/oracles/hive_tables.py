@@ -173,7 +173,8 @@ def main(seed):
         folder = Path(name)
         os.environ["PYSTORM_HOME"] = f"{folder}/home"
         with Client() as ours, Hive(folder / "hive") as theirs:
-            theirs.run("SET hive.cbo.enable=false")
+            # Its vectorized reader takes numbers that its SerDe does not.
+            theirs.run("SET hive.vectorized.execution.enabled=false")
             theirs.run("SET hive.strict.checks.type.safety=false")
             both = Comparison(ours, theirs)
             compare_reading(both, random.Random(seed), folder)

@@ -27,6 +27,7 @@ _BEYOND_A_DOUBLE = r"[\d.]{17}"
 class StrictJson(serde.SerDe):
     """A malformed line fails the query."""
 
+    piece_scale = 4
     _fails = True
     _folds_map_keys = False
 

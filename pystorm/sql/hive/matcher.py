@@ -12,14 +12,14 @@ that part from the crowd, need many steps, or reach look-around or a count of no
 import sys
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pystorm.formats.java_charsets import Ranges
 from pystorm.formats.regex_tree import Chars, Choice, Edge, Group, Node, Repeat, Series
-from pystorm.sql.hive.spans import LF, Bytes, Flags, Offsets, Spans, blocks
+from pystorm.sql.hive.spans import LF, Bytes, Flags, Offsets, Spans, bitmap
 
 FEWEST_LINES = 200
 """A step costs about as much as handing this many lines to the general engine."""
@@ -237,17 +237,9 @@ class Matcher:
         return self._windows[stops]
 
     def _bitmap(self, stops: Ranges) -> Bytes:
-        for low, high in set(stops) - self._bitmaps.keys():
-            found = (
-                block == low if low == high else block - np.uint8(low) <= high - low
-                for block in blocks(self._data)
-            )
-            packed = [np.packbits(each, bitorder="little") for each in found]
-            self._bitmaps[low, high] = np.concatenate(packed)
-        bitmap = self._bitmaps[stops[0]]
-        for each in stops[1:]:
-            bitmap = bitmap | self._bitmaps[each]
-        return bitmap
+        for each in set(stops) - self._bitmaps.keys():
+            self._bitmaps[each] = bitmap(self._data, *each)
+        return reduce(np.bitwise_or, map(self._bitmaps.__getitem__, stops))
 
 
 @cache
@@ -265,8 +257,11 @@ def _stops(ranges: Ranges, takes_non_ascii: bool) -> Ranges:
     """The ranges of bytes that end a run of the set."""
     stops = ~_members(ranges)
     stops[128:] = not takes_non_ascii
-    edges = np.flatnonzero(np.diff(stops, prepend=False, append=False)).tolist()
-    return tuple((low, after - 1) for low, after in zip(edges[::2], edges[1::2], strict=True))
+    edges = np.flatnonzero(stops != np.roll(stops, 1)).tolist() or [0, 0]
+    if not stops[edges[0]]:
+        edges.append(edges.pop(0))
+    pairs = zip(edges[::2], edges[1::2], strict=True)
+    return tuple((low, (after - 1) % 256) for low, after in pairs)
 
 
 def _only(ranges: Ranges) -> int | None:

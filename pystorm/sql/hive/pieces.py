@@ -48,24 +48,24 @@ class Piece(NamedTuple):
 Task = Callable[[], list[Piece]]
 
 
-def tasks(files: Sequence[Entry], header_lines: int = 0) -> Iterator[Task]:
-    """Each must be started no later than the next."""
+def tasks(files: Sequence[Entry], header_lines: int, scale: int) -> Iterator[Task]:
+    """Each must be started no later than the next. `scale` multiplies the size of pieces."""
     small: list[Entry] = []
     streams: list[_Stream] = []
-    weight = 0
+    weight, most = 0, PIECE_BYTES * scale
     for file in files:
         size = file.size * (_EXPANSION if _codec(file) else 1)
-        if small and (weight + size > PIECE_BYTES or len(small) == _FILES_AT_ONCE):
+        if small and (weight + size > most or len(small) == _FILES_AT_ONCE):
             yield partial(_read_whole, small, header_lines)
             small, weight = [], 0
-        if size <= PIECE_BYTES:
+        if size <= most:
             small += [file] if size else []
             weight += size
         elif _codec(file):
             streams.append(_Stream(file, header_lines))
         else:
-            for start in range(0, size, PIECE_BYTES):
-                yield partial(_read_range, file, start, header_lines)
+            for start in range(0, size, most):
+                yield partial(_read_range, file, start, min(start + most, size), header_lines)
     if small:
         yield partial(_read_whole, small, header_lines)
     for first in range(0, len(streams), _STREAMS_AT_ONCE):
@@ -102,9 +102,8 @@ def _read_whole(files: Sequence[Entry], header_lines: int) -> list[Piece]:
     return pieces
 
 
-def _read_range(file: Entry, start: int, header_lines: int) -> list[Piece]:
+def _read_range(file: Entry, start: int, stop: int, header_lines: int) -> list[Piece]:
     read = partial(system(file.place).read, file.place)
-    stop = min(start + PIECE_BYTES, file.size)
     first = _line_start(file, start, stop) if start else 0
     if first >= stop:
         return [Piece(file, b"", stop - start)]

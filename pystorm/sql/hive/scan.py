@@ -53,7 +53,7 @@ class FileScan(ExitStack):
         return pa.RecordBatchReader.from_batches(self._schema, batches).__arrow_c_stream__()
 
     def _batches(self) -> Generator[pa.RecordBatch, None, None]:
-        tasks = pieces.tasks(list(self._files), self._header_lines)
+        tasks = pieces.tasks(list(self._files), self._header_lines, self._serde.piece_scale)
         parsing = (partial(self._parse, task) for task in tasks)
         try:
             for size, batches in self._context.in_parallel(parsing, self.tally):

@@ -26,6 +26,9 @@ class BadLine(Exception):
 class SerDe(ABC):
     """Making one checks the definition. One serves a whole statement, on many threads at once."""
 
+    piece_scale = 1
+    """More where each piece has a high fixed cost."""
+
     def __init__(self, columns: Sequence[Field], properties: Mapping[str, str]) -> None:
         self.columns = columns
 

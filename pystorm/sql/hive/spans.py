@@ -22,13 +22,31 @@ def keep_freed_memory() -> None:
     np.empty(30 << 20, np.uint8)
 
 
-def blocks(data: Bytes) -> list[Bytes]:
+def _blocks(data: Bytes) -> list[Bytes]:
     return [data[at : at + _BLOCK_BYTES] for at in range(0, len(data) or 1, _BLOCK_BYTES)]
 
 
 def positions(data: Bytes, byte: int) -> Offsets:
-    found = (np.flatnonzero(block == byte) for block in blocks(data))
+    found = (np.flatnonzero(block == byte) for block in _blocks(data))
     return np.concatenate([each + number * _BLOCK_BYTES for number, each in enumerate(found)])
+
+
+def bitmap(data: Bytes, low: int, high: int) -> Bytes:
+    """A bit for each byte: whether it is in the range, which may go round from 255 to 0."""
+    found = (
+        block == low if low == high else block - np.uint8(low) <= (high - low) % 256
+        for block in _blocks(data)
+    )
+    return np.concatenate([np.packbits(each, bitorder="little") for each in found])
+
+
+def _line_ends(data: Bytes) -> Offsets:
+    """Searching a bitmap is quicker, where no two are as close as to share a byte of it."""
+    bits = bitmap(data, LF, LF)
+    at = np.flatnonzero(bits != 0)
+    found = bits.take(at)
+    below = found - 1
+    return positions(data, LF) if (found & below).any() else at * 8 + np.bitwise_count(below)
 
 
 def flags(booleans: Any) -> Flags:
@@ -56,7 +74,7 @@ class Spans:
     @classmethod
     def lines(cls, text: bytes) -> Self:
         data = np.frombuffer(text, np.uint8)
-        ends = positions(data, LF)
+        ends = _line_ends(data)
         return cls(data, np.concatenate([[0], ends + 1])[:-1], ends)
 
     def __len__(self) -> int:
