@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from pystorm import _platform  # noqa: F401 (first, as it says why the rest could not be imported)
 from pystorm.topology.builder import Topology, TopologyBuilder
 from pystorm.topology.components import ArrowBolt, Bolt, Component, Spout, StatefulBolt, Stream
 from pystorm.topology.context import Context

@@ -1,6 +1,5 @@
 """The entry point. A command's module is imported only when it runs."""
 
-import os
 import sys
 from importlib import import_module
 
@@ -50,8 +49,6 @@ def cli() -> None:
 
 
 def main() -> None:
-    if os.name != "posix":
-        sys.exit("pystorm runs on Linux and macOS. On Windows, use WSL.")
     try:
         cli(prog_name="pystorm")
     except (PystormError, ConnectionError, TimeoutError) as error:
