@@ -1,5 +1,6 @@
 """`pystorm jar`."""
 
+import shlex
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -54,6 +55,8 @@ def ship(
     config: Config,
 ) -> None:
     with config.client() as client:
+        known = replace and any(each["name"] == name for each in client.list())
+        before = client.describe(name) if known else None
         client.submit(
             name,
             topology,
@@ -64,7 +67,23 @@ def ship(
             wait_secs=wait_secs,
             **start,
         )
-        tell_start(client.describe(name))
+        described = client.describe(name)
+    tell_start(described)
+    if before and described["workers"] and (undone := _scaled_down(before, described)):
+        click.echo(
+            f"It runs at the size that its file gives, which is less than before. To go back: "
+            f"pystorm rebalance {shlex.join([name, *undone])}"
+        )
+
+
+def _scaled_down(before: dict[str, Any], after: dict[str, Any]) -> list[str]:
+    """The options of `rebalance` that would bring back the numbers that have fallen."""
+    workers = len(before["workers"])
+    options = ["-n", str(workers)] if workers > len(after["workers"]) else []
+    for id, old in before["components"].items():
+        if old["executors"] > after["components"].get(id, old)["executors"]:
+            options += ["-e", f"{id}={old['executors']}"]
+    return options
 
 
 def tell_start(described: dict[str, Any]) -> None:

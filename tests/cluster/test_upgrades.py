@@ -53,7 +53,10 @@ def test_a_topology_is_upgraded_rolled_back_restored_and_purged(dev, tmp_path):
     (job.project / "requirements.txt").unlink()
     assert described(dev)["workers"] == first["workers"]
 
+    job.command("rebalance", "job", "-e", "count=3")
+    wait_for(lambda: described(dev)["components"]["count"]["executors"] == 3)
     said = job.jar("v2", "--replace")
+    assert "To go back: pystorm rebalance job -e count=3\n" in said
     assert re.search(r"resumes from checkpoint \d+ of 20.*\n  'words' is at {'line': 3}", said)
     assert re.search(r"The pause was \d+\.\d s", said)
     job.feed("a")
