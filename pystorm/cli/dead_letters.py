@@ -72,7 +72,7 @@ def replay(name: str, config: Config) -> None:
         "and otherwise when it next runs or is activated."
     )
     if stay := store.count() - moved:
-        click.echo(f"{_letters(stay)} stay, such as records that never were tuples.")
+        click.echo(f"That leaves {_letters(stay)}, such as records that never were tuples.")
 
 
 @dead_letters.command()

@@ -3,7 +3,7 @@
 import logging
 import shlex
 
-from pystorm.cluster.describe import describe_start, name_start
+from pystorm.cluster.describe import describe_start, health, name_start
 from pystorm.cluster.messages import Observation
 from pystorm.cluster.records import TopologyRecord
 from pystorm.state.dead_letters import DeadLetters
@@ -24,6 +24,8 @@ class Journal:
         self._told: set[tuple[str, str]] = set()
         self._last_death_at = 0.0
         self._started = ""
+        self._well_at: float | None = None
+        self._told_unwell = self._told_letters = False
 
     def follow(self, record: TopologyRecord, seen: Observation, now: float) -> None:
         if seen.checkpointing and self._started != record.id:
@@ -36,6 +38,12 @@ class Journal:
                     "A worker of %r died (%s). %s", record.name, death.cause, _recovery(record.plan)
                 )
         self._tell_errors(record, seen, now, _HOLD_BACK_SECS if record.plan.finite else 0)
+        self._tell_health(record, seen, now)
+        # A finite run ends soon enough, and `close` counts them.
+        quiet = self._told_letters or record.plan.finite
+        if not quiet and any(task.dead_letters for task in seen.stats()):
+            self._told_letters = True
+            logger.warning("%r is making dead letters. %s", record.name, _how_to_see(record))
 
     def close(
         self, record: TopologyRecord, seen: Observation, left: int | None, now: float
@@ -49,15 +57,25 @@ class Journal:
             logger.warning("The dead letters in %s cannot be counted.", self._dead_letters.url)
         elif left:
             logger.warning(
-                "%r has %d dead letter%s in %s. See: pystorm dead-letters list %s",
+                "%r has %d dead letter%s in %s. %s",
                 record.name,
                 left,
                 "s" * (left != 1),
                 self._dead_letters.url,
-                shlex.quote(record.name),
+                _how_to_see(record),
             )
         else:
             logger.info("%r left 0 dead letters.", record.name)
+
+    def _tell_health(self, record: TopologyRecord, seen: Observation, now: float) -> None:
+        word, cause = health(record, None, seen)
+        if self._well_at is None or word not in ("failing", "stalled"):
+            if self._told_unwell and word in ("ok", "backpressured") and not record.stage:
+                logger.info("%r is no longer held up.", record.name)
+            self._well_at, self._told_unwell = now, False
+        elif not self._told_unwell and now - self._well_at >= _HOLD_BACK_SECS:
+            self._told_unwell = True
+            logger.warning("%r is %s: %s", record.name, word, cause.partition("\nTraceback")[0])
 
     def _tell_errors(
         self, record: TopologyRecord, seen: Observation, now: float, delay: float
@@ -72,6 +90,10 @@ class Journal:
             elif now - self._first_seen.setdefault(key, now) >= delay:
                 self._told.add(key)
                 logger.error("In %r:\n%s%s", report.component, report.traceback, report.error)
+
+
+def _how_to_see(record: TopologyRecord) -> str:
+    return f"See: pystorm dead-letters list {shlex.quote(record.name)}"
 
 
 def _recovery(plan: Plan) -> str:

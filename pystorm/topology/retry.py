@@ -8,6 +8,8 @@ from typing import Literal
 from pystorm.topology.errors import InvalidTopology
 
 _UNREACHABLE = {errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH}
+# Too many requests, bad gateway, unavailable, gateway timeout. A 500 may be the tuple's own fault.
+_COME_BACK_LATER = (429, 502, 503, 504)
 _MAX_CAUSES = 10
 
 
@@ -19,7 +21,8 @@ class Reject(Exception):
 class Retry:
     """Try a tuple `attempts` times in all, waiting `backoff` seconds and twice that each time.
 
-    Connection errors, timeouts and the exception types in `forever_on` spend no attempt.
+    Connection errors, timeouts, an HTTP client's 429, 502, 503 or 504, and the exception types in
+    `forever_on` spend no attempt.
     """
 
     attempts: int = 5
@@ -57,5 +60,13 @@ class Retry:
                 return True
             if isinstance(error, OSError) and error.errno in _UNREACHABLE:
                 return True
+            if _http_status(error) in _COME_BACK_LATER:
+                return True
             error = error.__cause__ or error.__context__
         return False
+
+
+def _http_status(error: BaseException) -> object:
+    """aiohttp and urllib put it on the error; httpx and requests, on the error's response."""
+    response = getattr(error, "response", None)
+    return getattr(error, "status", None) or getattr(response, "status_code", None)

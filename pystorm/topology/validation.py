@@ -269,6 +269,7 @@ def _check_edge(plan: Plan, bolt: str, edge: Edge) -> None:
         if field not in stream.fields:
             raise InvalidTopology(
                 f"Bolt {bolt!r} groups on field {field!r}, but {source.id!r} emits only "
-                f"{list(stream.fields)}. Group on one of those, or add {field!r} to the outputs "
-                f"of {source.id!r}.{did_you_mean(field, stream.fields)}"
+                f"{list(stream.fields)}. Group on one of those, add {field!r} to the outputs of "
+                f"{source.id!r}, or put a bolt between them that emits it."
+                f"{did_you_mean(field, stream.fields)}"
             )

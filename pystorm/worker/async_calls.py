@@ -75,9 +75,10 @@ def with_timeout(bolt: Any, default_secs: float) -> Callable[[Tuple], Any]:
                     await result
         except TimeoutError as error:
             if limit.expired():
-                raise TimeoutError(
-                    f"process took longer than its call_timeout, {secs:g} s"
-                ) from error
+                # The cancellation's frames say what the call was waiting for.
+                waiting = (error.__context__ or error).__traceback__
+                late = TimeoutError(f"process took longer than its call_timeout, {secs:g} s")
+                raise late.with_traceback(waiting) from None
             raise
 
     return process

@@ -8,6 +8,7 @@ import pytest
 
 from pystorm import Bolt, Reject, Retry, Spout, StatefulBolt
 from pystorm.testing import Harness, run
+from pystorm.worker.errors import describe
 from stateful import Ledger, Log, keyed, words
 from support import Collect, Counting, Feeder, Pass, Shared, chain, finish, numbers, stats, wait_for
 
@@ -105,6 +106,8 @@ def test_a_call_that_takes_too_long_is_cancelled_and_retried(config):
     result = run(chain(numbers(1), HangsOnce(call_timeout=0.05), config=config), raise_errors=False)
     assert result["bolt1"] == [(0,)]
     assert "call_timeout" in str(result.errors[0])
+    shown = describe(result.errors[0]).traceback
+    assert shown.count("Traceback") == 1 and "asyncio.Event().wait()" in shown
 
 
 def test_a_slow_receiver_stops_the_admission_of_calls(cluster):

@@ -1,18 +1,25 @@
 """Retries, outages and dead letters."""
 
+import io
 import os
 import subprocess
 import threading
 from collections import Counter
+from contextlib import contextmanager
+from types import SimpleNamespace
+from urllib.error import HTTPError
 
 import numpy
 import pytest
+from aiohttp import ClientResponseError
 
 from pystorm import Bolt, PystormError, Reject, Retry, Secret, TopologyBuilder, TopologyFailed
+from pystorm.local import journal
 from pystorm.state.collection import Collection
 from pystorm.state.dead_letters import DeadLetters
 from pystorm.storage.folder import Folder
 from pystorm.testing import run
+from pystorm.worker.errors import describe
 from support import (
     PYSTORM,
     Collect,
@@ -126,6 +133,36 @@ def test_some_errors_are_retried_for_ever(cluster, store, error):
     finish(cluster, chain(numbers(1), bolt))
 
     assert (bolt.values, letters(store)) == ([0], [])
+
+
+@pytest.mark.parametrize("status", [404, 429, 500, 502, 503, 504])
+def test_an_http_status_that_says_to_come_back_is_an_outage(status):
+    as_httpx_has_it = RuntimeError()
+    as_httpx_has_it.response = SimpleNamespace(status_code=status)
+    errors = [
+        ClientResponseError(None, (), status=status),
+        HTTPError("/", status, "", {}, io.BytesIO()),
+        as_httpx_has_it,
+    ]
+
+    assert [Retry().is_outage(error) for error in errors] == [status not in (404, 500)] * 3
+
+
+def test_an_endless_run_logs_its_troubles_as_they_come(cluster, caplog, monkeypatch):
+    class Stalls(Bolt):
+        def process(self, tup):
+            self.report_stall(tup.values.value)
+            raise Reject("no good")
+
+    monkeypatch.setattr(journal, "_HOLD_BACK_SECS", 0.05)
+    caplog.set_level("INFO", "pystorm")
+    spout = Feeder("the database is down")
+    cluster.submit("test", chain(spout, Stalls()))
+    wait_for(lambda: "'test' is stalled: 'bolt1': the database is down" in caplog.text)
+    spout.queue.append("")
+    wait_for(lambda: "'test' is no longer held up" in caplog.text)
+
+    assert caplog.text.count("is stalled") == caplog.text.count("is making dead letters") == 1
 
 
 @pytest.mark.parametrize("tracked", [True, False])
@@ -470,3 +507,15 @@ def test_replayed_letters_reach_process_rows_together(cluster, store):
     assert [(each.shown, queued) for each, queued in Collection([store]).read_all()] == [
         ("(5,)", False)
     ]
+
+
+def test_an_explained_error_shows_no_frame_of_a_context_manager():
+    @contextmanager
+    def connected():
+        raise PystormError("There is no such table.")
+        yield
+
+    with pytest.raises(PystormError) as raised, connected():
+        pass
+
+    assert "contextlib" not in describe(raised.value).traceback
