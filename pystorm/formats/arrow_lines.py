@@ -1,8 +1,7 @@
 """Writes an Arrow batch as lines, with no Python object per row. Importing this loads Arrow.
 
 Each function gives the very bytes that the format's encoder makes of the same rows. It returns
-None for a batch with a type or a value that Arrow would spell in another way. JSON is
-not here: msgspec writes Python's values quicker than Arrow's kernels join their own.
+None for a batch with a type or a value that Arrow would spell in another way.
 """
 
 from collections.abc import Callable, Sequence
@@ -74,14 +73,14 @@ def _lines(
 def csv_quoted(texts: Any) -> Any:
     if not has_any(texts, b',"\r\n'):
         return texts
-    inside = _concatenated(['"', pc.replace_substring(texts, '"', '""'), '"'])
+    inside = concatenated(['"', pc.replace_substring(texts, '"', '""'), '"'])
     return pc.if_else(pc.match_substring_regex(texts, '[,"\r\n]'), inside, texts)
 
 
 def joined(cells: Sequence[Any], separator: str, end: str) -> bytes:
     """The lines of some columns of text, in which nothing is NULL."""
     parts = [part for column in cells for part in (column, separator)]
-    return _bytes_of(_concatenated([*parts[:-1], end]))
+    return bytes_of(concatenated([*parts[:-1], end]))
 
 
 def _is_simple(kind: Any) -> bool:
@@ -95,7 +94,7 @@ def float_texts(numbers: Any) -> Any:
     if tiny.true_count or has_any(texts := numbers.cast(pa.string()), b"en"):
         return None
     whole = pc.equal(pc.trunc(numbers), numbers)
-    return _concatenated([texts, pc.if_else(whole, ".0", "")]) if whole.true_count else texts
+    return concatenated([texts, pc.if_else(whole, ".0", "")]) if whole.true_count else texts
 
 
 def as_double(numbers: Any) -> Any:
@@ -111,16 +110,16 @@ def exact_float_texts(numbers: Any) -> Any:
     return pa.array([text and NOT_FINITE.get(text, text) for text in spelled], pa.string())
 
 
-def _concatenated(parts: Sequence[Any]) -> Any:
+def concatenated(parts: Sequence[Any]) -> Any:
     return pc.binary_join_element_wise(*parts, "")
 
 
 def has_any(texts: Any, specials: bytes) -> bool:
-    data = _bytes_of(texts)
+    data = bytes_of(texts)
     return any(special in data for special in specials)
 
 
-def _bytes_of(texts: Any) -> bytes:
+def bytes_of(texts: Any) -> bytes:
     """All the values, end to end."""
     _, offsets, data = texts.buffers()
     ends = memoryview(offsets)[: 4 * (texts.offset + len(texts) + 1)].cast("i")

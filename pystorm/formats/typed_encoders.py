@@ -17,7 +17,6 @@ from pyarrow import types
 
 from pystorm.formats import arrow_lines, avro
 from pystorm.formats.encoder import Encoder
-from pystorm.formats.lines import object_maker
 from pystorm.formats.records import FormatError
 from pystorm.formats.typed import Column, Faults, exact_json, without
 from pystorm.formats.typed_decoders import match_fields
@@ -25,6 +24,7 @@ from pystorm.topology.arrow_values import to_list
 
 T = TypeVar("T")
 _EPOCH = datetime(1970, 1, 1, tzinfo=ZoneInfo("UTC"))
+_UNESCAPED = bytes(range(32, 256)).translate(None, b'"\\')
 _MILLISECOND = timedelta(milliseconds=1)
 
 
@@ -79,28 +79,40 @@ class RowsEncoder(Encoder):
 
 class JsonRowsEncoder(RowsEncoder):
     def messages(self, batch: Any) -> list[bytes]:
-        return list(map(exact_json.encode, self._objects(batch)))
+        return self._objects(batch, "}").cast(pa.binary()).to_pylist()  # type: ignore[no-any-return]
 
     def encode_arrow(self, batch: Any) -> bytes:
-        return exact_json.encode_lines(self._objects(batch))
+        return arrow_lines.bytes_of(self._objects(batch, "}\n"))
 
-    def _objects(self, batch: Any) -> Any:
-        make = object_maker(tuple(column.name for column in self._columns))
-        return map(make, *self._values(batch, _for_json))
+    def _objects(self, batch: Any, end: str) -> Any:
+        parts, before = [], "{"
+        for column in self._columns:
+            values, quote = _for_json(batch[column.name], column)
+            parts += [f"{before}{_json(column.name)}:{quote}", values]
+            before = f"{quote},"
+        return arrow_lines.concatenated([*parts, quote + end])
 
 
-def _for_json(array: Any, column: Column) -> list[Any]:
-    if types.is_floating(array.type):
+def _for_json(array: Any, column: Column) -> tuple[Any, str]:
+    """The values as JSON, but for a quote that they all need on either side."""
+    kind, quote = array.type, ""
+    if types.is_floating(kind):
         _refuse(pc.invert(pc.is_finite(array)), column, "JSON has no NaN or infinity")
-        array = arrow_lines.as_double(array)
-    if types.is_decimal(array.type):
-        return [text and msgspec.Raw(text) for text in texts(array, column).to_pylist()]
-    if types.is_temporal(array.type):
-        array = texts(array, column)
-    values: list[Any] = array.to_pylist()
+    spelled = texts(array, column)
     if column.is_json:
-        return [text and msgspec.Raw(msgspec.json.format(text, indent=-1)) for text in values]
-    return values
+        if arrow_lines.has_any(spelled, b" \t\r\n"):
+            spelled = _each(spelled, partial(msgspec.json.format, indent=-1))
+    elif types.is_string(kind) and arrow_lines.bytes_of(spelled).translate(None, _UNESCAPED):
+        spelled = _each(spelled, exact_json.encode)
+    elif types.is_string(kind) or types.is_binary(kind) or types.is_temporal(kind):
+        quote = '"'
+    if not spelled.null_count:
+        return spelled, quote
+    return arrow_lines.concatenated([quote, spelled, quote]).fill_null("null"), ""
+
+
+def _json(text: str) -> str:
+    return exact_json.encode(text).decode()
 
 
 def texts(array: Any, column: Column) -> Any:
@@ -133,7 +145,7 @@ def _times(array: Any) -> Any:
     return data.view(pa.string())
 
 
-def _each(array: Any, spell: Callable[[Any], str]) -> Any:
+def _each(array: Any, spell: Callable[[Any], str | bytes]) -> Any:
     values = array.to_pylist()
     return pa.array([None if value is None else spell(value) for value in values], pa.string())
 
@@ -233,7 +245,8 @@ class AvroEncoder(RowsEncoder):
         elif types.is_decimal(kind) and "decimal" not in kinds:
             spell = float
         else:
-            return arrow_lines.as_double(array).to_pylist()  # type: ignore[no-any-return]
+            array = arrow_lines.as_double(array) if types.is_floating(kind) else array
+            return array.to_pylist()  # type: ignore[no-any-return]
         return [None if value is None else spell(value) for value in array.to_pylist()]
 
 

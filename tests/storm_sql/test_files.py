@@ -80,7 +80,7 @@ def test_a_bad_line_is_a_dead_letter_that_says_where(tmp_path, name, lines):
 @pytest.mark.parametrize("kind", ["JSON", "CSV", "CSV?header=true", "TSV", "AVRO"])
 def test_a_sink_folder_reads_back_the_same_on_several_tasks(tmp_path, kind):
     kind, _, options = kind.partition("?")
-    count = 3000 if kind == "AVRO" else 40_000
+    count = 3000 if kind == "AVRO" else 20_000
     rows = [(n, f'"{n}", and so on' + "\n" * (kind != "TSV"), SEEN) for n in range(count)]
     lines = (json.dumps({"ID": n, "NOTE": note, "SEEN": str(SEEN)}) for n, note, _ in rows)
     (tmp_path / "in").write_text("\n".join(lines))

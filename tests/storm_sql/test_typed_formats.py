@@ -168,7 +168,7 @@ SAMPLES = {
     "REAL": [0.1, 3e38],
     "DOUBLE": [1e-7, 2.0, 1e22],
     "DECIMAL": [Decimal("1E-8"), Decimal("0"), Decimal("-123456789012.5")],
-    "VARCHAR": ['a,"b"', "é\\ ", "x;y"],
+    "VARCHAR": ['a,"b"', "é\\ ", "x;y", "\x01"],
     "BINARY": [b"\0\xff"],
     "DATE": [date(1, 1, 1), date(2024, 2, 29)],
     "TIME": [time(1, 2, 3), time(1, 2, 3, 4000), time(1, 2, 3, 4)],

@@ -14,7 +14,7 @@ from pystorm.topology.limits import MAX_TUPLE_BYTES
 
 _LINE_END = re.compile(rb"\r\n?|\n")
 _LINE_BYTES = 4096
-_ARROW_CHUNKS = 4
+_ARROW_CHUNKS = 8
 """Arrow's rows cost so little that the calls for each chunk would outweigh them."""
 _CHANGED = (
     "is not the file that was read before: it has been replaced or changed, and only appending "

@@ -119,7 +119,7 @@ class FileTableSpout(FileSpout, ArrowSpout):
 
 
 class FileTableSink(FileSink):
-    batch_size = 8192
+    batch_size = 16_384
 
     def __init__(
         self, url: str, columns: Sequence[Column], format: Format, roll_secs: float

@@ -126,7 +126,7 @@ class Key(NamedTuple):
 class TopicSink(KafkaBolt):
     """A row is a message's value. Where the field `deleted` is true, the message has none."""
 
-    batch_size = 4 * _CACHED_ROWS
+    batch_size = 16_384
 
     def __init__(
         self, columns: Sequence[Column], rows: Format, key: Key, deleted: str, **options: Any

@@ -6,6 +6,8 @@ from contextlib import suppress
 from math import inf
 from typing import Any
 
+from msgspec.structs import replace
+
 from pystorm.engine.blocks import Block, decoded
 from pystorm.engine.watermarks import SourceWatermark
 from pystorm.topology.event_time import EventTime, all_epoch_secs, epoch_secs
@@ -30,6 +32,9 @@ class SourceTime:
     def stamp(self, block: Block) -> Block | None:
         """The block with times for roots. A row that has no time becomes a dead letter."""
         task, rule = self._task, self._rule
+        if not rule and block.arrow is not None:
+            self.watermark.reached(self.partition, -inf, task.monotonic())
+            return replace(block, roots=[task.now()], one_root=True)
         times: Sequence[Any] = self._times(block, rule) if rule else [task.now()] * len(block)
         block = block.with_roots(times)
         if None in times:
