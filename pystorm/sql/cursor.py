@@ -12,7 +12,7 @@ from pystorm.sql.errors import SqlError
 from pystorm.sql.operands import NAMES, Operands
 from pystorm.sql.script import Statement
 
-MAX_TABLES_AND_BRANCHES = 200
+MAX_PARTS = 400
 _CLAUSES = {"where": 0, "group": 1, "having": 2, "order": 3, "limit": 4, "offset": 4}
 
 
@@ -62,8 +62,8 @@ class Cursor(Operands):
 
     def _count_part(self) -> None:
         self._parts += 1
-        if self._parts > 2 * MAX_TABLES_AND_BRANCHES:
-            raise self.error(f"A query has {MAX_TABLES_AND_BRANCHES} tables and branches at most.")
+        if self._parts > MAX_PARTS:
+            raise self.error(f"A query has {MAX_PARTS} SELECTs and tables at most.")
 
     def _parse_select(self, *args: Any, parse_set_operation: bool = True, **options: Any) -> Any:
         self._count_part()

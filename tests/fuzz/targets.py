@@ -10,6 +10,7 @@ from types import SimpleNamespace
 
 import msgspec
 
+from planning import plan_of
 from pystorm import PystormError
 from pystorm.engine import blocks, frames, values
 from pystorm.flume.avro import binary, calls
@@ -18,7 +19,12 @@ from pystorm.flume.events import Events
 from pystorm.flume.sources.syslog import SyslogTcpSource
 from pystorm.flume.sources.syslog_format import SyslogParser
 from pystorm.multilang import wire
+from pystorm.sql.dialects import DRILL, HIVE, STORM
+from pystorm.sql.errors import SqlError
+from pystorm.sql.lowering import to_sql
+from pystorm.sql.script import statements
 from pystorm.topology.settings import read_config_file, read_settings
+from sql_samples import TABLE
 
 TARGETS = {}
 _scratch = tempfile.TemporaryDirectory(prefix="pystorm-fuzz-")
@@ -146,3 +152,18 @@ def syslog(data):
     assert messages == outcome([data])
     for message, (headers, body) in zip(messages, SyslogParser().parse(messages), strict=True):
         assert message.endswith(body) and all(map(str.isascii, headers.values()))
+
+
+@target(
+    "0SELECT STREAM {fn UCASE(s)}, ts + INTERVAL '1 02' DAY TO HOUR FROM t WHERE s SIMILAR TO '[a-c]%'",
+    "1WITH q AS (SELECT j, sum(m) x FROM t GROUP BY 1) SELECT * FROM q JOIN t USING (j) ORDER BY x LIMIT 2",
+    "2FROM t LATERAL VIEW explode(split(s, '\\\\s')) v AS w SELECT from_unixtime(b, 'yy-M'), rank() OVER ()",
+)
+def sql(data):
+    """A statement of any dialect becomes DuckDB's SQL, or is refused with a place."""
+    dialect = (STORM, DRILL, HIVE)[data[0] % 3 if data else 0]
+    for statement in statements(data[1:].decode(errors="surrogateescape"), dialect):
+        try:
+            to_sql(plan_of(dialect, statement.text, t=TABLE))
+        except SqlError as error:
+            assert error.line or "script" in error.message

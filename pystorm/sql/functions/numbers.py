@@ -176,10 +176,14 @@ def _round(dialect: Dialect, value: Expr, digits: Expr | None = None) -> Expr:
     [value] = numbers("ROUND", dialect, value)
     places = max(-38, min(constant(digits, "ROUND's places"), 38)) if digits else 0
     result = value.type
-    if result.is_float and places:
-        # Through its shortest text, 1.005 rounds as it is written.
-        exact = f"TRY_CAST($0::VARCHAR AS DECIMAL(38,{max(places, 0)}))" if places > 0 else "NULL"
-        rounded = f"coalesce({exact}::VARCHAR::{result.duckdb}, round($0, {places}))"
+    if result.is_float and places > 0:
+        # Near a tie its shortest text decides, so that 1.005 rounds as it is written.
+        scaled = f"abs($0::DOUBLE * 1e{places})"
+        exact = f"TRY_CAST($0::VARCHAR AS DECIMAL(38,{places}))::VARCHAR::DOUBLE"
+        rounded = (
+            f"CASE WHEN abs({scaled} % 1 - 0.5) > 0.001 AND {scaled} < 1e11 "
+            f"THEN round($0::DOUBLE, {places}) ELSE coalesce({exact}, $0) END"
+        )
     elif result.is_integer:
         rounded = f"round($0::DECIMAL(38,0), {places})" if places < 0 else "$0"
     else:
