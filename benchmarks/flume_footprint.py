@@ -39,7 +39,7 @@ def main():
     jobs = {
         "Idle, one file": (to_files, 1),
         "Idle, 1,000 files": (to_files, 1, 1000),
-        "Idle, hdfs sink": (to_hdfs(1)[0], 1),
+        "Idle, hdfs sink to a folder": (to_hdfs(1)[0], 1),
     }
     for kind in ("memory", "file"):
         text = tail() + channel(kind) + f"channels.c.capacity = {capacity}\n" + away
