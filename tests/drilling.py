@@ -10,6 +10,8 @@ from pystorm.sql.drill import DrillSession
 from pystorm.sql.drill.plugins import Plugin, Plugins
 from pystorm.sql.session import Job
 
+ENDLESS = "SELECT sum(a.n * b.n + c.n * d.n) FROM {} a, {} b, {} c, {} d"
+
 
 def plugin(servers, **more):
     return {"type": "kafka", "kafkaConsumerProps": {"bootstrap.servers": servers, **more}}

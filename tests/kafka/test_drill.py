@@ -328,6 +328,13 @@ def test_several_processes_agree_on_types_that_only_late_messages_show(drill, mo
     assert not query_processes()
 
 
+def test_batches_larger_than_a_fetch_asks_for(drill):
+    values = [{"value": json.dumps({"s": "x" * 700_000}), "partition": n % 3} for n in range(6)]
+    drill.make(*values, partitions=3)
+
+    assert drill.column("SELECT length(s) FROM {} WHERE kafkaMsgOffset = 1") == [700_000] * 3
+
+
 def test_a_limit_reads_only_as_far_as_it_must(drill, monkeypatch):
     monkeypatch.setattr(query, "SAMPLE", 10)
     drill.make(*(f'{{"n":{n}}}' for n in range(200)), "broken")

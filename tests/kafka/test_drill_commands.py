@@ -8,10 +8,9 @@ import subprocess
 import pexpect
 import pytest
 
-from drilling import Drill
+from drilling import ENDLESS, Drill
 from support import PYSTORM, pystorm
 
-ENDLESS = "SELECT sum(a.n * b.n + c.n * d.n) FROM {} a, {} b, {} c, {} d"
 
 
 @pytest.fixture

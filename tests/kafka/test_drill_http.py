@@ -11,7 +11,7 @@ from playwright.sync_api import expect
 
 from browser import page as page
 from daemons import Cluster, free_port
-from drilling import Drill, plugin, point_at, query_processes
+from drilling import ENDLESS, Drill, plugin, point_at, query_processes
 from pystorm.cli.drill_pages import add_drill_pages
 from pystorm.sql.drill.options import ALL_TEXT, READER
 from pystorm.sql.drill.plugins import Plugins
@@ -19,12 +19,10 @@ from support import pystorm, wait_for
 from ui_site import MARKUP, Site, ask
 
 SUCCESS = {"result": "Success"}
-ENDLESS = "SELECT sum(a.n * b.n + c.n * d.n) FROM {} a, {} b, {} c, {} d"
 
 
 class DrillSite(Site):
     def __init__(self, config):
-        self.config = config
         super().__init__(None, lambda app: add_drill_pages(app, config))
 
     def json(self, path, method="GET", body=None, **more):
@@ -191,6 +189,14 @@ def test_a_runaway_query_is_stopped_while_the_ui_answers(site, drill):
         assert site.ask("/storage").status == 200 and not slow.done()
     assert "stopped after 2 s" in slow.result()["errorMessage"]
     assert not query_processes()
+
+
+@pytest.mark.parametrize("site", [{"sql.memory.limit": "40MB"}], indirect=True)
+def test_a_process_that_outgrows_its_memory_is_stopped(site, drill, monkeypatch):
+    monkeypatch.setattr("pystorm.sql.drill.service._BEYOND_LIMIT_BYTES", 0)
+    drill.make(*(f'{{"n":{n}}}' for n in range(2000)))
+
+    assert "far exceeds sql.memory.limit" in site.query(drill.sql(ENDLESS))["errorMessage"]
 
 
 def test_a_result_has_a_limit_and_a_caller_who_leaves_ends_the_query(site, drill):

@@ -12,11 +12,14 @@ from pystorm.connectors.kafka.topics import Topics
 from pystorm.topology.errors import Halt
 
 Ranges = Mapping[Partition, range]
+# A range ends within a batch. If that is larger, the broker sends it when it is asked for first.
+_BATCH_BYTES = 300_000
 
 
 class RangeReader(Reader):
     def __init__(self, config: ClientConfig, leaders: Leaders, ranges: Ranges) -> None:
         super().__init__(config, Topics([topic for topic, _ in ranges]), until_end=True)
+        self._bytes_an_offset = 100
         self._arrived = threading.Event()
         self._leaders = {partition: leaders[partition] for partition in ranges}
         self.ends = {partition: offsets.stop for partition, offsets in ranges.items()}
@@ -36,7 +39,13 @@ class RangeReader(Reader):
             elif not self._arrived.wait(poll_secs):
                 yield None
 
+    def _bytes_left(self, partition: Partition) -> float:
+        offsets = self.ends[partition] - self._wanted[partition]
+        return offsets * self._bytes_an_offset + _BATCH_BYTES
+
     def _add(self, fetched: Fetched) -> None:
+        if offsets := fetched.next_offset - fetched.first:
+            self._bytes_an_offset = fetched.size // offsets + 1
         super()._add(fetched)
         self._arrived.set()
 

@@ -6,6 +6,7 @@ of tuples, formats or acks.
 
 import asyncio
 import logging
+import math
 import random
 from collections import deque
 from collections.abc import Callable, Coroutine, Mapping
@@ -273,7 +274,10 @@ class Reader:
         asked = {partition: self._wanted[partition] for partition in partitions}
         config = self.cluster.config
         each = config["max_partition_fetch_bytes"]
-        wanted = by_topic((topic, (index, at, each)) for (topic, index), at in asked.items())
+        wanted = by_topic(
+            (part[0], (part[1], at, min(each, self._bytes_left(part))))
+            for part, at in asked.items()
+        )
         wait_ms = min(_FETCH_WAIT_MS, config["request_timeout_ms"] // 2)
         request = FetchRequest(wait_ms, 1, max(_AHEAD_BYTES, each), int(self._committed), wanted)
         answer = await self.cluster.ask(leader, request, "fetch")
@@ -286,6 +290,10 @@ class Reader:
                     partition, self._receive(partition, leader, part)
                 ):
                     self._leaders[partition] = None
+
+    def _bytes_left(self, partition: Partition) -> float:
+        """A guess at how much more of it will be wanted."""
+        return math.inf
 
     async def _receive(self, partition: Partition, leader: Address, part: list[Any]) -> None:
         code, high, stable, _, aborted, *_, data = part
