@@ -14,9 +14,10 @@ from typing import Any
 import pyarrow as pa
 
 from pystorm.sql.database import Database
+from pystorm.sql.errors import EvaluationError
 from pystorm.sql.lowering import Replace, to_sql
 from pystorm.sql.plan import Plan
-from pystorm.sql.resources import cores, memory_limit, spill_folder
+from pystorm.sql.resources import MEMORY, SPILL, cores, memory_limit, spill_folder
 from pystorm.sql.session import Job, Progress, Result
 from pystorm.sql.types import ANY, SqlType
 
@@ -39,11 +40,19 @@ def stream(database: Database, plan: Plan, job: Job, replace: Replace | None = N
     )
 
     def batches() -> Generator[pa.RecordBatch]:
-        with job.stopped_by(database.interrupt), closing(database.batches(sql)) as found:
-            for batch in found:
-                job.check()
-                arrays = map(_as, batch.columns, schema.types)
-                yield pa.RecordBatch.from_arrays(list(arrays), schema=schema)
+        try:
+            with job.stopped_by(database.interrupt), closing(database.batches(sql)) as found:
+                for batch in found:
+                    job.check()
+                    arrays = map(_as, batch.columns, schema.types)
+                    yield pa.RecordBatch.from_arrays(list(arrays), schema=schema)
+        except EvaluationError as error:
+            if "Out of Memory Error" not in str(error.__cause__):
+                raise
+            raise EvaluationError(
+                f"The query has run out of memory or disk: {error.message.splitlines()[0]}. "
+                f"Raise {MEMORY}, or set {SPILL}."
+            ) from None
 
     sql = to_sql(plan, replace)
     if job.progress() is None:

@@ -131,10 +131,14 @@ def test_pushdown_never_changes_a_result(drill, monkeypatch):
         "SELECT a.n FROM (SELECT * FROM {} ORDER BY n, 3, 4 LIMIT 20) a WHERE %(a)s",
         "SELECT a.n FROM {} a WHERE %(a)s UNION ALL SELECT b.n FROM {} b WHERE %(b)s",
     ]
-    queries = [
-        rng.choice(shapes) % {name: random_condition(rng, 1, name) for name in "ab"}
-        for _ in range(30)
-    ]
+
+    def condition(alias):
+        column = rng.choice(METADATA[2:])
+        bound = f"{alias}.{column} >= {rng.randrange(5, 25)}"
+        others = [f"{alias}.kafkaPartitionId = 1", random_condition(rng, 1, alias)]
+        return f"({bound} {rng.choice(['AND', 'OR'])} {rng.choice(others)})"
+
+    queries = [shape % {name: condition(name) for name in "ab"} for shape in shapes * 8]
     whole = drill.scanned("SELECT n FROM {}")
     narrowed = {
         sql: sorted(drill.rows(sql), key=repr) for sql in queries if drill.scanned(sql) < whole
@@ -444,3 +448,5 @@ def test_a_query_spills_past_its_memory(drill, home):
         watcher.join()
 
     assert spilled and not list(home.glob("spill/*"))
+    with fails("out of memory", "Raise sql.memory.limit"):
+        DrillSession({"sql.memory.limit": "1MB"}).query(drill.sql(sql))

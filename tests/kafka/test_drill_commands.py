@@ -12,7 +12,6 @@ from drilling import ENDLESS, Drill
 from support import PYSTORM, pystorm
 
 
-
 @pytest.fixture
 def drill(kafka):
     return Drill(kafka).make(*(f'{{"n":{n},"pageName":"p"}}' for n in range(2000)))

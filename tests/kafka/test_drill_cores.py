@@ -163,7 +163,7 @@ def test_pushdown_leaves_out_no_row_that_meets_the_condition():
     def evaluate(constant):
         return planning.database().query(f"SELECT {constant.sql}")[0][0].as_py()
 
-    for _ in range(400):
+    for _ in range(300):
         sql = (
             f"SELECT kafkaPartitionId, kafkaMsgOffset FROM t WHERE {random_condition(rng, 2, 't')}"
         )

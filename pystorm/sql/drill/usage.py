@@ -1,4 +1,4 @@
-"""Which parts of its topics' messages a plan looks at. Others need not be kept, nor have one type."""
+"""Which parts of its topics' messages a plan looks at. The others are not kept."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
