@@ -18,6 +18,7 @@ def test_missing_and_extra_fields_and_the_default_format(hive, warehouse):
 
     assert hive("SELECT * FROM t") == [(1, "x", 2), (2, "", None), (3, None, None)]
     assert hive.warned("extra fields: 1") and hive.warned("values of c", "NULL: 1", "'abc'")
+    assert hive.warned("missing fields became NULL: 1")
     hive("CREATE TABLE u (a INT, b STRING, c INT); INSERT OVERWRITE TABLE u SELECT * FROM t")
     assert (warehouse / "u/000000_0").read_bytes().endswith(b"\n3\1\\N\1\\N\n")
 

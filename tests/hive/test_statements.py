@@ -82,7 +82,7 @@ def test_load_copies_moves_renames_and_replaces(hive, warehouse):
         ("missing", "does not exist"),
         ("in/_a", "skip"),
         ("in/b.tmp", "skip"),
-        ("in", "b.tmp"),
+        ("in", "in/_a"),
         (".", "folder inside"),
         ("t/data", "already in t"),
         ("s3://bucket/a", "not supported"),

@@ -160,7 +160,7 @@ def compare_statements(both, folder):
         "SELECT * FROM p",
         "SELECT n FROM q",
         "SELECT * FROM r",
-        "SELECT count(*) FROM p WHERE n IS NULL AND d > '4'",
+        "SELECT count(*) FROM p WHERE n IS NULL AND d BETWEEN '4' AND '8'",
         "SELECT TRANSFORM(a, c, e) USING 'tr \"\\t\" _' FROM t5",
         "SELECT x, k, v FROM t5 LATERAL VIEW OUTER explode(a) s AS x "
         "LATERAL VIEW explode(b) u AS k, v",

@@ -65,6 +65,8 @@ def _create_table(context: Context, cursor: Cursor, external: bool) -> None:
             raise SqlError(f"AS SELECT needs an empty folder, but {table.location} has files.")
     if not files.exists(table.location):
         files.make_folder(table.location)
+        if external and not plan:
+            context.job.notice(f"Made the empty folder {table.location} for {table}")
     written = plan and write(context, transaction, queries, _whole(table, plan))
     transaction.commit(lambda: context.catalogue.save(table))
     if written:

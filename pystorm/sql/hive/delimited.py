@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 
 from pystorm.sql.errors import SqlError
 from pystorm.sql.hive import serde
-from pystorm.sql.hive.spans import LF, Offsets, Spans, positions
+from pystorm.sql.hive.spans import LF, Flags, Offsets, Spans, positions
 from pystorm.sql.hive.values import Values
 from pystorm.sql.plan import Field
 from pystorm.sql.types import SqlType
@@ -43,7 +43,9 @@ class Delimited(serde.SerDe):
         fields = reader.split(rows, 0)
         last = len(self.columns) - 1
         if not self._last_takes_rest:
-            reader.count_extras(fields, last + 1, "lines")
+            short = fields.counts <= max(wanted, default=0)
+            reader.count(fields, short, "lines whose missing fields became NULL")
+            reader.count(fields, fields.counts > last + 1, "lines that lost extra fields")
         return [
             reader.value(
                 fields.field(at, at == last and self._last_takes_rest),
@@ -116,9 +118,10 @@ class _Split:
         self.whole = whole
         self._separators = np.append(separators, 0)
         self._first = separators.searchsorted(whole.starts)
-        self.counts = separators.searchsorted(whole.ends) - self._first + 1
-        if whole.present is not None:
-            self.counts *= whole.present
+        if whole.present is None:  # They are lines, and no separator is between two of those.
+            self.counts = np.diff(self._first, append=len(separators)) + 1
+        else:
+            self.counts = (separators.searchsorted(whole.ends) - self._first + 1) * whole.present
 
     def field(self, at: int, takes_rest: bool = False) -> Spans:
         return self._part(slice(None), at, takes_rest)
@@ -164,10 +167,9 @@ class _Reader:
             self._separators[level] = found
         return _Split(spans, self._separators[level])
 
-    def count_extras(self, split: _Split, width: int, what: str) -> None:
-        if len(rows := np.flatnonzero(split.counts > width)):
-            example = split.whole[rows[:1]].texts()[0].as_py()
-            self._values.tally.add(f"{what} that lost extra fields", len(rows), example)
+    def count(self, split: _Split, where: Flags, what: str) -> None:
+        if len(rows := np.flatnonzero(where)):
+            self._values.tally.add(what, len(rows), split.whole[rows[:1]].texts()[0].as_py())
 
     def value(self, spans: Spans, of: SqlType, name: str, level: int) -> Any:
         given = spans.present
@@ -183,7 +185,8 @@ class _Reader:
             return self._values.parse(self._texts(spans), of, name)
         split = self.split(spans, level)
         if of.kind == "STRUCT":
-            self.count_extras(split, len(of.fields), f"values of {name}")
+            what = f"values of {name} that lost extra fields"
+            self.count(split, split.counts > len(of.fields), what)
             parts = [
                 self.value(split.field(at), kind, f"{name}.{member}", level + 1)
                 for at, (member, kind) in enumerate(of.fields)

@@ -150,7 +150,8 @@ class _Local(FileSystem):
             (os.unlink if os.path.isfile(place) else shutil.rmtree)(place)
 
     def device(self, place: str) -> object:
-        return os.stat(place).st_dev
+        # A link that is moved may lead nowhere.
+        return place if os.path.islink(place) and os.path.isfile(place) else os.stat(place).st_dev
 
     def sync(self, place: str) -> None:
         with suppress(FileNotFoundError):

@@ -56,22 +56,21 @@ def _files(place: str) -> list[Entry]:
     else:
         parent, pattern = os.path.split(place)
         found = [each for each in files.entries(parent) if fnmatchcase(each.name, pattern)]
-    if entry and not entry.is_folder and is_skipped(entry.name):
-        raise SqlError(_skipped(entry))
-    # Hadoop's `_SUCCESS` and `.crc` files are not data. A `.tmp` file is, and would be left out.
-    found = [each for each in found if not each.name.startswith(("_", "."))]
+    found = [each for each in found if each == entry or not _is_clutter(each)]
     for each in found:
         if each.is_folder:
             raise SqlError(f"{each.place} is a folder inside the path. Load each folder by itself.")
         if is_skipped(each.name):
-            raise SqlError(_skipped(each))
+            raise SqlError(
+                f"Queries would skip {each.place}, as they do all names that start with _ or . or "
+                "end in .tmp. Rename it."
+            )
     if not found:
         raise SqlError(f"{place} has no files to load." if entry else f"{place} does not exist.")
     return found
 
 
-def _skipped(file: Entry) -> str:
-    return (
-        f"Queries would skip {file.place}, as they do all names that start with _ or . or end "
-        "in .tmp. Rename it."
-    )
+def _is_clutter(entry: Entry) -> bool:
+    """What Hadoop and desktops leave in a folder beside the data."""
+    no_data = entry.is_folder or not entry.size or entry.name.endswith((".crc", ".DS_Store"))
+    return no_data and is_skipped(entry.name)

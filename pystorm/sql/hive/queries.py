@@ -1,6 +1,7 @@
 """Runs a statement's queries in DuckDB, over scans of the tables' files and of scripts' output."""
 
 from collections.abc import Iterator
+from contextlib import ExitStack
 from pathlib import Path
 
 import pyarrow as pa
@@ -42,6 +43,8 @@ class Queries:
     def run(self, plan: p.Plan) -> Result:
         """The tables must be locked. Warnings follow the last batch."""
         job = self._context.job
+        # DuckDB's threads may be inside a scan until the database is closed.
+        opened = job.enter_context(ExitStack())
         database = open_database(self._context.settings, job)
         filters: dict[p.Plan, list[Expr]] = {}
         for step, conditions in scans(plan):
@@ -56,7 +59,7 @@ class Queries:
                 scan = self._transform(step)
             else:
                 return None
-            sources.append(job.enter_context(scan))
+            sources.append(opened.enter_context(scan))
             database.register(name := f"source{len(sources)}", scan)
             return name
 

@@ -12,7 +12,7 @@ Flags = NDArray[np.bool_]
 Bytes = NDArray[np.uint8]
 
 LF = 10
-_BLOCK_BYTES = 1 << 18
+_BLOCK_BYTES = 1 << 20
 """What is made of this many bytes stays in the processor's cache."""
 
 
