@@ -4,8 +4,9 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
+from itertools import repeat
 from math import isfinite
-from operator import attrgetter, itemgetter
+from operator import attrgetter, itemgetter, sub
 from typing import Any
 
 from pystorm.topology.errors import InvalidTopology
@@ -56,7 +57,7 @@ def all_epoch_secs(values: Sequence[Any]) -> list[float]:
         if kinds == {datetime}:
             zones = set(map(attrgetter("tzinfo"), values))
             if zones == {None}:
-                return list(map(timedelta.total_seconds, map(_EPOCH.__rsub__, values)))
+                return list(map(timedelta.total_seconds, map(sub, values, repeat(_EPOCH))))
             if None not in zones:
                 return list(map(datetime.timestamp, values))
         elif kinds <= {int, float, str}:

@@ -63,7 +63,10 @@ class Site:
         self.masters, self.address = [first, second], self.network.join()
         self.state, self.output = Disk(folder / "state", 1024), Disk(folder / "output", 4096)
         self.zookeeper = ZooKeeper(folder / "zookeeper", ["tickTime=500"], host="0.0.0.0").start()
-        self.broker = Broker(folder / "kafka", host=self.address).start()
+        # With the fixture's eager compaction, a kill has left Kafka's own coordinator broken.
+        self.broker = Broker(
+            folder / "kafka", {"log.cleaner.backoff.ms": 10**9}, host=self.address
+        ).start()
         self.config = {
             "storm.zookeeper.servers": [f"{self.address}:{self.zookeeper.port}"],
             "storm.zookeeper.session.timeout": SESSION_SECS * 1000,

@@ -42,7 +42,7 @@ class Usage:
 
     def _watch(self):
         site = self._site
-        while not self._stopping.wait(1):
+        while not self._stopping.wait(2):
             memory = descriptors = 0
             for process in (each for host in site.disks for each in host.processes()):
                 with suppress(psutil.Error):
