@@ -71,7 +71,7 @@ class FileSpout(Spout):
         if not (batch := self._unfinished_batch()):
             return
         start = batch.taken
-        count = min(self._wanted(), len(batch) - start)
+        count = min(self.demand(), len(batch) - start)
         ids = range(self._emitted, self._emitted + count) if self._tracked else None
         self.set_partition(batch.partition)
         columns = [column[start : start + count] for column in batch.columns]
@@ -108,9 +108,6 @@ class FileSpout(Spout):
         if self.finite:
             return Reader(*common, self._split, context.has_event_time)
         return Follower(*common)
-
-    def _wanted(self) -> int:
-        return self.demand()
 
     def _check_alive(self) -> None:
         """A generator that has raised ends, which would pass for the end of the files."""

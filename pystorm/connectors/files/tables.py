@@ -4,6 +4,8 @@ import csv
 from collections.abc import Sequence
 from typing import Any
 
+import pyarrow as pa
+
 from pystorm.connectors.files.content import Content
 from pystorm.connectors.files.feed import Feed
 from pystorm.connectors.files.layout import Layout
@@ -26,6 +28,8 @@ from pystorm.formats.typed_formats import Format
 from pystorm.formats.typed_json import JsonRows
 from pystorm.topology.context import Context
 from pystorm.topology.errors import PystormError
+
+_BATCH_BYTES = 3 << 20
 
 
 class _TableLayout(Layout):
@@ -114,8 +118,23 @@ class FileTableSpout(FileSpout, ArrowSpout):
     def progress(self) -> tuple[float, float] | None:
         return super().progress() if self.finite else None
 
-    def _wanted(self) -> int:
-        return self.rows_wanted(not self._tracked)
+    def next_tuple(self) -> None:
+        """Chunks are decoded while they fit the processor's cache, and then sent as one batch."""
+        if self._tracked:
+            super().next_tuple()
+            return
+        parts: list[Any] = []
+        room, size, partition = self.rows_wanted(checkpointed=True), 0, None
+        while room and size < _BATCH_BYTES and (batch := self._unfinished_batch()):
+            if parts and batch.partition != partition:
+                break
+            part = pa.record_batch(list(batch.columns), self.outputs).slice(batch.taken, room)
+            parts.append(part)
+            batch.taken += len(part)
+            room, size, partition = room - len(part), size + part.nbytes, batch.partition
+        if parts:
+            self.set_partition(partition)
+            self.emit_arrow(pa.concat_batches(parts))
 
 
 class FileTableSink(FileSink):

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from pystorm.sql.expr import quote_name
 from pystorm.sql.storm.buckets import BUCKET, with_buckets
 from pystorm.sql.storm.clocks import BEGINNING, WATERMARK, in_micros, lateness
-from pystorm.sql.storm.operator import INPUT
+from pystorm.sql.storm.operator import BATCH_WAIT, INPUT
 from pystorm.sql.storm.select import Environment, Expr, Select
 from pystorm.sql.storm.select_bolt import SelectBolt
 from pystorm.sql.storm.shelves import DUE
@@ -27,6 +27,8 @@ _MEANING = "meaning"
 
 class Feed(SelectBolt):
     """After its steps it takes out late rows, combines the others, and gives each its bucket."""
+
+    batch_wait = BATCH_WAIT
 
     def __init__(
         self,

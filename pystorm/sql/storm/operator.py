@@ -28,6 +28,8 @@ INPUT = "$input"
 """A field of what is sent to an operator: the number of the shelf that the row goes on."""
 NOW = "$now"
 """In a rule: the watermark of the step."""
+BATCH_WAIT = 0.2
+"""Results wait for a checkpoint anyway, and that cuts this short."""
 
 _FORMAT = 1
 _MEMORY_LIMIT = "512MB"
@@ -63,7 +65,7 @@ class Program:
 
 class Operator(StatefulBolt):
     keeps_timestamps = keys_start_with_group = True
-    batch_size, batch_wait = 65_536, 0.01
+    batch_size, batch_wait = 65_536, BATCH_WAIT
 
     def __init__(self, program: Program) -> None:
         self._program, self.outputs = program, program.fields
