@@ -63,9 +63,9 @@ class Site:
         self.masters, self.address = [first, second], self.network.join()
         self.state, self.output = Disk(folder / "state", 1024), Disk(folder / "output", 4096)
         self.zookeeper = ZooKeeper(folder / "zookeeper", ["tickTime=500"], host="0.0.0.0").start()
-        # With the fixture's eager compaction, a kill has left Kafka's own coordinator broken.
+        # A broker that misses its session while it starts can corrupt its own group coordinator.
         self.broker = Broker(
-            folder / "kafka", {"log.cleaner.backoff.ms": 10**9}, host=self.address
+            folder / "kafka", {"broker.session.timeout.ms": 9000}, host=self.address
         ).start()
         self.config = {
             "storm.zookeeper.servers": [f"{self.address}:{self.zookeeper.port}"],
