@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 from pystorm.flume.channels.channel import Channel, Full
+from pystorm.flume.channels.memory import MemoryChannel
 from pystorm.flume.events import Events
 from pystorm.flume.outlet import Outlet, Receipt, Refused
 from pystorm.flume.selectors import Selector
@@ -40,6 +41,8 @@ class ChannelOutlet(Outlet):
         self.closed = threading.Event()
         self._waiting = deque[tuple[_Put | Letters, Receipt]]()
         self._waiting_since: float | None = None
+        self._pushing = threading.Lock()
+        self._in_memory = all(isinstance(each, MemoryChannel) for each in channels.values())
         self.started = self._paused = False
         self._dropping: dict[Channel, float] = {}
         """Optional channels whose last put failed, and when that was last told."""
@@ -76,6 +79,28 @@ class ChannelOutlet(Outlet):
 
     def push(self) -> bool:
         """It never waits, so that the source hears of what has settled meanwhile."""
+        with self._pushing:
+            return self._push()
+
+    def pause(self, paused: bool) -> None:
+        self.started, self._paused = True, paused
+
+    def close(self, last: Events) -> None:
+        try:
+            self.feed(last, Receipt(lambda: None))
+            for channel in self._channels.values():
+                channel.overfill()
+            with self._pushing:
+                while not self._push():
+                    # The disk is full. They are now the channel's to deliver or to save.
+                    step, receipt = self._waiting.popleft()
+                    if isinstance(step, _Put):
+                        step.channel.carry(step.events, receipt)
+                        receipt.add(-1)
+        finally:
+            self.closed.set()
+
+    def _push(self) -> bool:
         while self._waiting:
             step, receipt = self._waiting[0]
             now = time.monotonic()
@@ -90,25 +115,10 @@ class ChannelOutlet(Outlet):
             receipt.add(-1)
         return True
 
-    def pause(self, paused: bool) -> None:
-        self.started, self._paused = True, paused
-
-    def close(self, last: Events) -> None:
-        try:
-            self.feed(last, Receipt(lambda: None))
-            for channel in self._channels.values():
-                channel.overfill()
-            while not self.push():
-                # The disk is full. They are now the channel's to deliver or to save.
-                step, receipt = self._waiting.popleft()
-                if isinstance(step, _Put):
-                    step.channel.carry(step.events, receipt)
-                    receipt.add(-1)
-        finally:
-            self.closed.set()
-
     def _room_made(self) -> None:
-        if self._waiting_since:
+        """On a sink's thread. It refills a memory channel itself: handing over to the source and
+        back for each batch of a small one would cost more than the batch."""
+        if self._waiting_since and (not self._in_memory or self.push()):
             self._spout.wake()
 
     def _steps(self, events: Events) -> Iterator[_Put | Letters]:

@@ -2,11 +2,13 @@
 
 import errno
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from flume_agents import Keeper, Script, agent_text, numbered, running
 from pystorm import InvalidTopology
+from pystorm.flume.channels import log
 from pystorm.flume.events import Events
 from pystorm.flume.outlet import Refused
 from pystorm.storage.folder import Folder
@@ -239,3 +241,26 @@ def test_a_sink_takes_text_and_sets_aside_what_is_no_event(cluster):
     assert sink.events == [({}, "é".encode())]
     with pytest.raises(InvalidTopology, match="needs a field 'body'"):
         chain(Rows([], ["line"]), sink)
+
+
+@pytest.mark.parametrize("kind", ["memory", "file"])
+def test_racing_sources_and_flaky_sinks_deliver_each_event_once(tmp_path, monkeypatch, kind):
+    class Flaky(Keeper):
+        def deliver(self, events):
+            if int(events.bodies[0][1:]) % 199 == 0 and events.bodies not in self.failed:
+                self.failed.append(events.bodies)
+                raise ConnectionError("not now")
+            super().deliver(events)
+
+    monkeypatch.setattr(log, "SEGMENT_BYTES", 5000)
+    sources = {"r": Script(numbered(4000), size=130), "s": Script(numbered(4000, 8000), size=9)}
+    kept = {"k": Flaky(7), "l": Flaky(40)}
+    text = simple(kind, "channels.c.capacity = 150", "channels.c.transactionCapacity = 40")
+    text = text.replace("sinks = k", "sinks = k l\nsinks.l.type = null\nchannels.c.keep-alive = 99")
+    text = text.replace("sources = r", "sources = r s\nsources.s.type = netcat\nsources.s.port = 2")
+
+    with running(tmp_path / "conf", text, **sources, **kept), ThreadPoolExecutor(4) as clients:
+        list(clients.map(sources["r"].send, numbered(8000, 8500)))
+        wait_for(lambda: all(each.positions[-1] == 4000 for each in sources.values()))
+
+    assert sorted(kept["k"].bodies + kept["l"].bodies) == sorted(numbered(8500))
