@@ -29,5 +29,5 @@ def new(folder: Path, config: Config) -> None:
         raise PystormError(f"{folder} cannot be written: {error.strerror}.") from None
     click.echo(
         f"Made {folder}. Next:\n\n  cd {shlex.quote(str(folder))}\n"
-        "  pystorm local topology.py\n  pytest"
+        "  pystorm local topology.py\n  pip install pytest && pytest"
     )

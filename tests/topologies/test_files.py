@@ -43,6 +43,15 @@ def test_tasks_share_out_the_files_of_a_pattern_or_folder(tmp_path):
     assert sorted(read(tmp_path, tasks=7)) == sorted(expected)
 
 
+def test_a_folder_of_folders_says_how_to_read_them(tmp_path):
+    (tmp_path / "day=1").mkdir()
+    (tmp_path / "day=1/log").write_text("a\n")
+
+    with pytest.raises(PystormError, match="sub-folders are not read"):
+        read(tmp_path)
+    assert len(read(tmp_path / "*/*")) == len(read(tmp_path / "**")) == 1
+
+
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [

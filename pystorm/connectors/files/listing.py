@@ -31,7 +31,14 @@ def find_files(pattern: str) -> list[Path]:
 def no_file(pattern: str) -> str:
     where = "" if Path(pattern).expanduser().is_absolute() else f", looking from {Path.cwd()}"
     fix = "For a pipe, use /dev/stdin." if pattern.startswith("/dev/fd/") else "Check the path."
-    return f"FileSpout found no file at {pattern!r}{where}. {fix}"
+    return f"FileSpout found no file at {pattern!r}{where}. {deeper(pattern) or fix}"
+
+
+def deeper(pattern: str) -> str:
+    """Advice for a folder whose files are all in sub-folders."""
+    if not Path(pattern).expanduser().is_dir() or not list_files(f"{pattern}/[!_]*/**"):
+        return ""
+    return "Its sub-folders are not read: to read them, add /*/* or /** to the path."
 
 
 def root_of(pattern: str) -> Path:

@@ -9,7 +9,7 @@ import pyarrow as pa
 from pystorm.connectors.files.content import Content
 from pystorm.connectors.files.feed import Feed
 from pystorm.connectors.files.layout import Layout
-from pystorm.connectors.files.listing import list_files
+from pystorm.connectors.files.listing import deeper, list_files
 from pystorm.connectors.files.sink import FileSink
 from pystorm.connectors.files.spout import FileSpout
 from pystorm.connectors.sizing import ArrowSpout
@@ -103,7 +103,8 @@ class FileTableSpout(FileSpout, ArrowSpout):
     def _new_feed(self, context: Context) -> Feed:
         if not self.pattern.startswith("hdfs://"):
             if self.finite and not list_files(self.pattern):
-                raise PystormError(f"There is no file at {self.pattern!r}. Check the LOCATION.")
+                fix = deeper(self.pattern) or "Check the LOCATION."
+                raise PystormError(f"There is no file at {self.pattern!r}. {fix}")
             return super()._new_feed(context)
         from pystorm.connectors.files.hdfs import Hdfs, HdfsContent, HdfsReader
 
