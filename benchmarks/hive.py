@@ -8,7 +8,9 @@ import logging
 import os
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 
 import duckdb
@@ -45,7 +47,7 @@ REQUESTS = """(SELECT '10.' || hash(i) % 200 || '.' || hash(i, 1) % 250 || '.' |
     if(status = 302, NULL, hash(i, 4) % 50000)::INT AS size,
     ['curl/8.5.0', 'Mozilla/5.0 (X11; Linux x86_64; rv:120.0) Gecko/20100101 Firefox/120.0',
         'Mozilla/5.0 (iPhone; CPU iPhone OS 17_1 like Mac OS X) Mobile/15E148'][1 + i % 3] AS agent
-    FROM range({}) t(i))"""
+    FROM range({}, {}) t(i))"""
 LINE = """format('{} - - [{}] "{} {} HTTP/1.1" {} {} "http://example.com/" "{}"',
     ip, moment, method, path, status, coalesce(size::VARCHAR, '-'), agent)"""
 PLAIN = r"HEADER false, QUOTE '', ESCAPE '', DELIMITER '\t', NULLSTR '\N'"
@@ -63,24 +65,24 @@ BY_HAND = {
 }
 
 
-def logs(kind, size):
-    """A folder with one file."""
+def logs(kind, size, parts=1):
+    """A folder with a numbered folder for each part, in which there is one file."""
 
     def make(folder):
-        folder.mkdir()
         selected, options = WRITTEN[kind]
-        duckdb.sql(
-            f"COPY (SELECT {selected} FROM {REQUESTS.format(size)}) TO '{folder}/log' ({options})"
-        )
+        for part in range(parts):
+            (folder / str(part)).mkdir(parents=True)
+            rows = REQUESTS.format(size * part // parts, size * (part + 1) // parts)
+            duckdb.sql(f"COPY (SELECT {selected} FROM {rows}) TO '{folder}/{part}/log' ({options})")
 
-    return cached(f"hive-{kind}-{size}", make)
+    return cached(f"hive-{kind}-{size}-{parts}", make)
 
 
 def split_up(size, count, name):
     """The regex log in `count` files. `name` is a format for a file's number."""
 
     def make(folder):
-        lines = (logs("regex", size) / "log").read_bytes().splitlines(keepends=True)
+        lines = (logs("regex", size) / "0/log").read_bytes().splitlines(keepends=True)
         for number in range(count):
             path, data = folder / name.format(number), b"".join(lines[number::count])
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -95,7 +97,7 @@ def create(name, kind, folder, partitioned=""):
 
 
 def answer(size):
-    return spelled(duckdb.sql(QUERY.format(REQUESTS.format(size))).fetchall())
+    return spelled(duckdb.sql(QUERY.format(REQUESTS.format(0, size))).fetchall())
 
 
 def spelled(rows):
@@ -122,35 +124,51 @@ def by_hand(sql):
     return duckdb.sql(sql).fetchall()
 
 
-def start_hive(folder):
-    hive = Hive(folder, heap="3g", tuned=True)
-    for setting in [
-        f"mapreduce.local.map.tasks.maximum={cores()}",
-        "mapreduce.input.fileinputformat.split.maxsize=134217728",
-        "mapreduce.job.reduces=1",
-        "mapreduce.task.io.sort.mb=16",
-        "io.file.buffer.size=262144",
-        "hive.vectorized.execution.enabled=true",
-    ]:
-        hive.run(f"SET {setting}")
-    return hive
+class Hives(ExitStack):
+    """A Hive for each core, each with a part of the lines. In local mode one Hive can also run map
+    tasks side by side, but then its answers are wrong."""
+
+    def __init__(self, folder):
+        super().__init__()
+        self.each = [
+            self.enter_context(Hive(folder / f"hive{part}", heap="2g", tuned=True))
+            for part in range(cores())
+        ]
+        for setting in [
+            "mapreduce.input.fileinputformat.split.maxsize=100000000000",
+            "mapreduce.job.reduces=1",
+            "mapreduce.task.io.sort.mb=16",
+            "io.file.buffer.size=262144",
+            "hive.vectorized.execution.enabled=true",
+        ]:
+            self.run(f"SET {setting}")
+
+    def run(self, sql):
+        """PART stands for each one's number. The rows are QUERY's, added up."""
+        texts = [sql.replace("PART", str(part)) for part in range(len(self.each))]
+        totals = {}
+        with ThreadPoolExecutor(len(self.each)) as pool:
+            for status, count, size in chain(*pool.map(Hive.run, self.each, texts)):
+                counted, summed = totals.get(status, (0, None))
+                totals[status] = counted + int(count), int(size) + (summed or 0) if size else summed
+        return [(status, *each) for status, each in totals.items()]
 
 
 def races(size, options, scratch):
     right = answer(size)
     heading()
     with ExitStack() as stack:
-        hive = None
+        hives = None
         for kind in (kind for kind in FORMATS if wanted(f"race {kind}", options)):
-            folder, sql = logs(kind, size), QUERY.format(kind.lower() + "_log")
-            ours(definition := create(kind.lower() + "_log", kind, folder))
-            own = timed("HiveSession", ours, sql, right)
-            source = BY_HAND[kind].replace("FILE", f"{folder}/log")
+            name, folder = f"{kind.lower()}_log", logs(kind, size, cores())
+            ours(create(name, kind, folder))
+            own = timed("HiveSession", ours, QUERY.format(name), right)
+            source = BY_HAND[kind].replace("FILE", f"{folder}/*/log")
             peers = [timed("DuckDB, by hand", by_hand, QUERY.format(source), right)]
             if kind != "delimited" and not options.no_peers:
-                hive = hive or stack.enter_context(start_hive(scratch / "hive"))
-                hive.run(definition)
-                peers.append(timed("Hive 4.1, local", hive.run, sql, right))
+                hives = hives or stack.enter_context(Hives(scratch))
+                hives.run(create(name, kind, folder / "PART"))
+                peers.append(timed("Hive 4.1, one a core", hives.run, QUERY.format(name), right))
             for side in [own] if options.no_peers else [own, *peers]:
                 side.run()
             for peer in peers:
@@ -158,7 +176,7 @@ def races(size, options, scratch):
 
 
 def layouts(size, options, scratch):
-    right, whole = answer(size), logs("regex", size)
+    right, whole = answer(size), logs("regex", size) / "0"
     files, days = max(2, size // 200), max(2, size // 2000)
     ours(
         f"""{create("one", "regex", whole)};
@@ -200,18 +218,20 @@ def layouts(size, options, scratch):
 
 def memory(size, scratch):
     heading("Hive: memory", "Lines", "Peak MB", "`sql.memory.limit`, MB")
+    whole = logs("regex", size, cores())
     (folder := scratch / "tenfold").mkdir()
     for number in range(10):
-        (folder / str(number)).symlink_to(logs("regex", size) / "log")
+        (folder / str(number)).symlink_to(whole)
     counted = "SELECT sum(n) FROM (SELECT count(*) n FROM t GROUP BY {}) s"
     for job, keys, place, lines in [
         ("Group by status", "status", folder, 10 * size),
-        ("Group by nearly distinct keys", "ip, moment, path, agent", logs("regex", size), size),
+        ("Group by nearly distinct keys", "ip, moment, path, agent", whole, size),
     ]:
         script = f"{create('t', 'regex', place)}; {counted.format(keys)}"
         done = run([*PYSTORM, "hive", "--format", "csv", "-e", script])
         check(str(lines) in done.output.splitlines(), done.output)
-        row(job, lines, int(done.peak_mb), memory_limit({}) >> 20)
+        row(job, lines, int(done.peak_mb), limit := memory_limit({}) >> 20)
+        check(done.peak_mb < limit + 250 * cores(), "That is above the cap in docs/hive.md.")
 
 
 def main():

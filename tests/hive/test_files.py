@@ -7,7 +7,7 @@ import re
 
 import pytest
 
-from hive_client import COMMAS, put
+from hive_client import put
 from pystorm.sql.errors import SqlError
 from pystorm.sql.hive import pieces
 

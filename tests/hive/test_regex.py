@@ -31,6 +31,13 @@ def test_groups_are_columns_whichever_engine_matches(hive, pattern, times):
     assert hive("SELECT count(*) FROM t") == [(5 * times,)]
 
 
+def test_single_backslashes_are_named_as_the_cause(hive):
+    hive.table("a STRING", "x\n", regex("(S+)").replace("S+", "\\S+"))
+
+    assert hive("SELECT * FROM t") == [(None,)]
+    assert hive.warned("'(S+)'", "doubled")
+
+
 def test_the_contrib_serde_has_only_strings_and_any_number_of_groups(hive):
     with pytest.raises(SqlError, match="size"):
         hive.table("host STRING, size INT", "", regex(LOG, CONTRIB_REGEX))

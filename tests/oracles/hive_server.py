@@ -11,7 +11,9 @@ from pathlib import Path
 
 from maven import jars
 
-_OPENED = "net util util.concurrent util.concurrent.atomic util.regex lang lang.reflect nio io".split()  # noqa: SIM905
+_OPENED = (
+    ["net", "util", "util.concurrent", "util.concurrent.atomic", "util.regex", "lang", "lang.reflect", "nio", "io"]
+)
 _FALSE = [
     "hive.metastore.schema.verification",
     "hive.metastore.try.direct.sql",

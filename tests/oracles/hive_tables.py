@@ -112,7 +112,7 @@ def _plain(text, kind):
     if text == "\0" * 4:  # What Hive's RegexSerDe makes of a decimal that is too large.
         return None
     if text is not None and kind in ("double", "float"):
-        return repr(float(text))
+        return repr(float(text) + 0)  # Hive reads JSON's -0.0 as 0.0.
     if text is not None and kind.startswith(("list", "map", "struct")):
         return json.loads(re.sub(r"(?<=[{,])(-?\d+):", r'"\1":', text) if "<int" in kind else text)
     return text

@@ -71,7 +71,7 @@ class Queries:
                 raise next((each.failure for each in sources if each.failure), error) from None
             database.close()
             for each in sources:
-                each.tally.report(each.doing, self._warn)
+                each.report(self._warn)
 
         result = stream(database, plan, job, source)
         return Result(result.schema, batches())

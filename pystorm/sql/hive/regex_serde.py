@@ -36,13 +36,17 @@ class _RegexSerDe(serde.SerDe):
             self.regex = JavaRegex(properties["input.regex"], "is" if any_case else "s")
         except RegexError as error:
             raise SqlError(str(error)) from None
+        self._has_matched = self._has_missed = False
         self._rest = 0
         """For how many more pieces the matcher is not worth trying."""
 
     def read(self, rows: Spans, wanted: Sequence[int], values: Values) -> list[Any]:
         groups = [at + 1 for at in wanted if at < self.regex.groups]
         matched, texts = self._match(rows, groups, values)
+        if matched.any():
+            self._has_matched = True
         if len(misses := np.flatnonzero(~matched)):
+            self._has_missed = True
             what = "lines that input.regex does not match became rows of NULLs"
             values.tally.add(what, len(misses), rows[misses[:1]].texts()[0].as_py())
         nothing = pa.nulls(len(rows), pa.string())
@@ -50,6 +54,14 @@ class _RegexSerDe(serde.SerDe):
             values.parse(texts.get(at + 1, nothing), column.type, column.name, fractions=False)
             for at, column in ((at, self.columns[at]) for at in wanted)
         ]
+
+    def advice(self) -> str | None:
+        if self._has_matched or not self._has_missed:
+            return None
+        return (
+            f"No line matches input.regex, which reads {self.regex}. It must match the whole "
+            "line, and its backslashes are doubled in SQL, as in \\\\d."
+        )
 
     def _match(
         self, rows: Spans, groups: list[int], values: Values

@@ -1,6 +1,6 @@
 """Turns files into a stream of Arrow batches, parsing pieces on every core."""
 
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 from typing import Any
@@ -43,7 +43,7 @@ class FileScan(ExitStack):
         # A batch without columns would not say how many rows it has.
         fields = [(column.id, column.type.arrow) for column in columns]
         self._schema = pa.schema(fields or [("present", pa.null())])
-        self.doing, self.tally = doing, Tally()
+        self.doing, self._tally = doing, Tally()
         self.total_bytes, self.read_bytes = sum(file.size for file in files), 0
         self.failure: BaseException | None = None
         """DuckDB passes on only the text of an exception."""
@@ -52,11 +52,16 @@ class FileScan(ExitStack):
         batches = self.enter_context(closing(self._batches()))
         return pa.RecordBatchReader.from_batches(self._schema, batches).__arrow_c_stream__()
 
+    def report(self, warn: Callable[[str], None]) -> None:
+        self._tally.report(self.doing, warn)
+        if advice := self._serde.advice():
+            warn(f"{self.doing}: {advice}")
+
     def _batches(self) -> Generator[pa.RecordBatch, None, None]:
         tasks = pieces.tasks(list(self._files), self._header_lines, self._serde.piece_scale)
         parsing = (partial(self._parse, task) for task in tasks)
         try:
-            for size, batches in self._context.in_parallel(parsing, self.tally):
+            for size, batches in self._context.in_parallel(parsing, self._tally):
                 self.read_bytes += size
                 yield from batches
         except (Exception, KeyboardInterrupt) as error:

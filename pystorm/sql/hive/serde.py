@@ -40,6 +40,10 @@ class SerDe(ABC):
     def read(self, rows: Spans, wanted: Sequence[int], values: Values) -> list[Any]:
         """An Arrow array for each wanted column."""
 
+    def advice(self) -> str | None:
+        """A warning about all that it has read."""
+        return None
+
     @abstractmethod
     def write(self, arrays: Sequence[Any], values: Values) -> Any:
         """A line for each row, without its end. The arrays have the columns' types."""

@@ -19,7 +19,7 @@ from pystorm.sql.hive.tables import DEFAULT_DATABASE
 from pystorm.sql.running import private_folder
 from pystorm.sql.script import Place, Statement, statements
 from pystorm.sql.session import Job, Result, Session
-from pystorm.topology.errors import did_you_mean
+from pystorm.topology.errors import nearest
 
 Handler = Callable[[Context, Cursor], Result | None]
 
@@ -86,7 +86,8 @@ def _execute(context: Context, statement: Statement) -> Result | None:
     known = [*_HANDLERS, *inserting.OPENING_WORDS, "SET", "ADD"]
     begun = any(each.startswith(f"{cursor.peek()} ") for each in known)
     written = f"{cursor.peek()} {cursor.peek(1)}".strip() if begun else cursor.peek() or word
-    raise cursor.error(f"{written} is not a supported statement.{did_you_mean(written, known)}")
+    hint = f" Did you mean {near}?" if (near := nearest(written, known, 0.8)) else ""
+    raise cursor.error(f"{written} is not a supported statement.{hint}")
 
 
 def _set(context: Context, text: str) -> Result | None:

@@ -112,9 +112,7 @@ class Values:
             form = (_FRACTIONAL if fractions else _WHOLE) if of.is_integer else r"\d|NaN|Infinity"
             possible = pc.match_substring_regex(texts, form)
             self.misfits(pc.invert(possible), texts, of, name)
-            texts = pc.if_else(
-                possible, pc.replace_substring_regex(texts, r"^([-+]?)\.(\d)", r"\10.\2"), None
-            )
+            texts = pc.if_else(possible, texts, None)
         return self.convert(texts, VARCHAR, of, name)
 
     def misfits(self, mask: Any, values: Any, of: SqlType, name: str) -> None:
