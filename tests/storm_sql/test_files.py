@@ -49,12 +49,17 @@ def read(url, stored="", more=""):
         ("a.csv", "1;a, é;2024/03/01 10:00:00\n"),
         ("a.csv", 'id,note,seen\n1,"a, é",2024-03-01 10:00\n'),
         ("a.csv?header=true", "Notes\n\nSeen;Extra;Note;Id\n2024-03-01 10:00;x;a, é;1\n"),
+        ("a.csv?encoding=cp1252", '1,"a, é",2024-03-01 10:00\n'),
         ("a.tsv", "1\ta, é\t2024-03-01T11:00:00+01:00\n"),
         ("with%20space.tsv?header=true", "NOTE\tID\tSEEN\na, é\t1\t2024-03-01 10:00\n"),
     ],
 )
 def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, text):
-    data = gzip.compress(text.encode()) if name.endswith(".gz") else text.encode()
+    data = (
+        gzip.compress(text.encode())
+        if name.endswith(".gz")
+        else text.encode(name.partition("encoding=")[2] or "utf-8")
+    )
     (tmp_path / name.partition("?")[0].replace("%20", " ")).write_bytes(data)
 
     assert read(f"file://{tmp_path}/{name}") == ([(1, "a, é", SEEN)], [])

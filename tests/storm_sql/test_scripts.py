@@ -44,6 +44,10 @@ def bare(n):
 
 calls = []
 
+def serial() -> int:
+    calls.append(0)
+    return len(calls)
+
 def flaky(n: int) -> int:
     calls.append(n)
     if len(calls) < 3:
@@ -190,6 +194,8 @@ def test_the_session_zone_is_that_of_timestamps():
             None,
         ),
         ("flaky", "F(ID)", "INT", [0, 3, None], None),
+        ("serial", "F()", "INT", [1, 2, 3], None),
+        ("share", "F(ID) + FLOOR(RAND())", "DOUBLE", [4.0, None], "ZeroDivisionError"),
         ("Static", "F(ID)", "INT", [0, -3, None], None),
         ("Model", "F(ID)", "INT", [0, 9, None], None),
     ],

@@ -117,6 +117,37 @@ def test_the_key_follows_its_serializer_or_else_its_type(kafka, kind, named, val
     assert ([key for key, _ in records], len(letters)) == (keys, len(values) - len(keys))
 
 
+def test_upserts_are_keyed_and_a_withdrawn_row_is_a_tombstone(kafka, cluster):
+    source, sink = kafka.topic(), kafka.topic(3)
+    script = table(kafka, "SRC", "K VARCHAR PRIMARY KEY, N INT", source, follow=True)
+    script += table(kafka, "DST", "K VARCHAR PRIMARY KEY, N INT", sink)
+    script += "INSERT INTO DST SELECT K, SUM(N) FROM SRC GROUP BY K HAVING SUM(N) > 0"
+    cluster.submit("job", compile_script(script), {"topology.state.checkpoint.interval.ms": 50})
+
+    def latest():
+        return {each.key: each.value for each in kafka.read(sink)}
+
+    kafka.write(source, ['{"K":"a","N":1}', '{"K":"b","N":1}'])
+    wait_for(lambda: len(latest()) == 2)
+    kafka.write(source, ['{"K":"a","N":-1}', '{"K":"b","N":2}'])
+    wait_for(lambda: latest() == {b"a": None, b"b": b'{"K":"b","N":3}'})
+
+
+def test_a_watermark_closes_windows_and_outlives_a_restart(kafka, cluster):
+    source, sink = kafka.topic(), kafka.topic()
+    columns = "T TIMESTAMP PRIMARY KEY, WATERMARK FOR T AS T"
+    script = table(kafka, "SRC", columns, source, follow=True)
+    script += table(kafka, "DST", "N INT PRIMARY KEY", sink)
+    script += """INSERT INTO DST SELECT COUNT(*)
+        FROM TABLE(TUMBLE(TABLE SRC, DESCRIPTOR(T), INTERVAL '1' SECOND)) GROUP BY window_end"""
+
+    for times, counts in ([100, 900, 1500], [2]), ([950, 1600, 1700, 2000], [2, 3]):
+        kafka.write(source, [f'{{"T":{at}}}' for at in times])
+        cluster.submit("job", compile_script(script), {"topology.state.checkpoint.interval.ms": 50})
+        wait_for(lambda: [json.loads(v)["N"] for v in kafka.values(sink)] == counts)  # noqa: B023
+        cluster.kill("job")
+
+
 def test_at_least_once_has_the_same_rows_and_letters(kafka):
     messages = ["?" if n % 7 == 3 else f'{{"ID":{n % 50}}}' for n in range(3000)]
     columns, config = ["ID INT PRIMARY KEY"], {"topology.guarantee": "at-least-once"}

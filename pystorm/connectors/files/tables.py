@@ -35,9 +35,10 @@ _BATCH_BYTES = 3 << 20
 class _TableLayout(Layout):
     fields: TypedFields
 
-    def __init__(self, columns: Sequence[Column], format: Format) -> None:
+    def __init__(self, columns: Sequence[Column], format: Format, encoding: str) -> None:
         super().__init__("jsonl" if format.kind == "json" else "csv", "utf-8", None, None, None)
         self.fields, self.arrow, self.in_groups = TypedFields(columns), True, format.kind == "avro"
+        self.recode_from = None if encoding == "utf-8" else encoding
         self._format = format
         self._json: JsonRows | None = None
 
@@ -45,6 +46,8 @@ class _TableLayout(Layout):
         return AvroFileDecoder(content.read, self.fields.columns)
 
     def decoder(self, content: Content, lone_cr: bool, warn: Warn) -> Decoder | None:
+        if content.read(0, 4) in (b"PAR1", b"Obj\x01"):
+            raise FormatError("is Parquet or Avro. A table reads the latter with STORED AS AVRO.")
         start, head = self._head(content, whole_lines=not lone_cr)
         decoder: Decoder
         if self._format.kind == "json":
@@ -94,11 +97,11 @@ class FileTableSpout(FileSpout, ArrowSpout):
     """Of local files, or of those under an hdfs:// URL."""
 
     def __init__(
-        self, columns: Sequence[Column], format: Format, pattern: str, follow: bool
+        self, columns: Sequence[Column], format: Format, pattern: str, follow: bool, encoding: str
     ) -> None:
         self.pattern, self.finite, self._split = pattern, not follow, True
         self.outputs = [column.name for column in columns]
-        self._layout = _TableLayout(columns, format)
+        self._layout = _TableLayout(columns, format, encoding)
 
     def _new_feed(self, context: Context) -> Feed:
         if not self.pattern.startswith("hdfs://"):

@@ -50,8 +50,8 @@ class PythonFunction:
     result: SqlType
     zone: str
 
-    def register(self, connection: Any, stops: list[Exception]) -> None:
-        """What it raises and no row is to blame for is put in `stops`."""
+    def prepare(self, stops: list[Exception]) -> Callable[..., Any]:
+        """For DuckDB to call. What it raises and no row is to blame for is put in `stops`."""
         function, required, label = self.function, self.required, f"its result type {self.result}"
         function = function().evaluate if isinstance(function, type) else function
         json = [at for at, each in enumerate(self.parameters) if each == types.ANY]
@@ -82,15 +82,19 @@ class PythonFunction:
             except ValueError as error:
                 raise Failure(f"it returned {result!r:.80}, which {error}") from None
 
-        kinds = [each.duckdb for each in self.parameters]
         call.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
             [
                 inspect.Parameter(f"a{at}", inspect.Parameter.POSITIONAL_ONLY)
-                for at in range(len(kinds))
+                for at in range(len(self.parameters))
             ]
         )
+        return call
+
+    def register(self, connection: Any, call: Callable[..., Any], volatile: bool) -> None:
+        """Unless it is `volatile`, rows with the same arguments may share one call."""
+        kinds, result = [each.duckdb for each in self.parameters], self.result.duckdb
         connection.create_function(
-            self.sql, call, kinds, self.result.duckdb, null_handling="special"
+            self.sql, call, kinds, result, null_handling="special", side_effects=volatile
         )
 
 

@@ -1,5 +1,6 @@
 """What a table's LOCATION and TBLPROPERTIES say, and the spout and the sink that follow from it."""
 
+import codecs
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -87,7 +88,7 @@ class Url:
 
 class Files:
     def __init__(self, url: Url) -> None:
-        url.check_options("follow", "header", "roll-secs")
+        url.check_options("follow", "header", "encoding", "roll-secs")
         self.finite = not url.flag("follow", False)
         if not url.path:
             raise SqlError("The LOCATION has no path.")
@@ -96,6 +97,13 @@ class Files:
             self.path = f"hdfs://{url.path}"
         else:
             self.path = str(local_path(re.sub("^localhost/", "/", url.path)))
+        try:
+            name = url.options.get("encoding", "utf-8").strip('"')
+            self._encoding = codecs.lookup(name).name.removesuffix("-sig")
+        except LookupError:
+            raise SqlError(f"The LOCATION's encoding {name!r} is unknown.") from None
+        if self._encoding != "utf-8" and self.follows_lines:
+            raise SqlError("Only UTF-8 files can be followed.")
         roll = url.options.get("roll-secs", "60")
         if not re.fullmatch(r"\d*\.?\d+", roll, re.ASCII) or not float(roll):
             raise SqlError(f"The LOCATION's roll-secs must be a number above 0, not {roll!r}.")
@@ -123,13 +131,15 @@ class Files:
         return FileTableSpout
 
     def spout_options(self) -> dict[str, Any]:
-        return {"pattern": self.path, "follow": not self.finite}
+        return {"pattern": self.path, "follow": not self.finite, "encoding": self._encoding}
 
     def sink(self, columns: Sequence[Column], format: Format, key: str | None) -> Bolt:
         from pystorm.connectors.files.tables import FileTableSink
 
         if re.search(r"[*?]", self.path):
             raise SqlError(f"A sink is a folder, and {self.path!r} is a pattern.")
+        if self._encoding != "utf-8":
+            raise SqlError("A sink writes UTF-8. Take the encoding out of its LOCATION.")
         return FileTableSink(self.path, columns, format, self._roll_secs)
 
 

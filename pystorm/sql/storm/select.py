@@ -5,7 +5,9 @@ they are written, so which rows fail never depends on what else is in their batc
 """
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from time import monotonic
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,6 +19,7 @@ from pystorm.sql.types import quote_name
 from pystorm.topology.arrow_values import to_columns
 
 if TYPE_CHECKING:
+    from pystorm.sql.database import Database
     from pystorm.sql.storm.functions import PythonFunction
 
 BadRow = tuple[Sequence[Any], str]
@@ -59,16 +62,28 @@ class Environment:
 
 class Evaluator:
     def __init__(self, environment: Environment) -> None:
-        from pystorm.sql.database import Database
-
-        self.database = Database(threads=1, disabled_optimizers=_AS_WRITTEN)
-        self._explained_until = 0.0
         self._stops: list[Exception] = []
-        for function in environment.functions:
-            function.register(self.database.connection, self._stops)
+        self._calls = [(each, each.prepare(self._stops)) for each in environment.functions]
+        self._explained_until = 0.0
+        self._opened = ExitStack()
+        self.database = self._open(volatile=True)
 
     def close(self) -> None:
-        self.database.close()
+        self._opened.close()
+
+    def _open(self, volatile: bool) -> "Database":
+        from pystorm.sql.database import Database
+
+        database = Database(threads=1, disabled_optimizers=_AS_WRITTEN)
+        self._opened.callback(database.close)
+        for function, call in self._calls:
+            function.register(database.connection, call, volatile)
+        return database
+
+    @cached_property
+    def _trying(self) -> "Database":
+        """For TRY, which refuses a volatile function."""
+        return self._open(volatile=False) if self._calls else self.database
 
     def run(self, selects: Sequence[Select], batch: Any) -> tuple[Any, list[BadRow]]:
         """The table that comes of a batch or a table, and the rows that were left out of it."""
@@ -89,9 +104,9 @@ class Evaluator:
         # DuckDB would rename columns that differ only in case.
         return self._query(sql, table).rename_columns(list(selects[-1].columns)) if sql else table
 
-    def _query(self, sql: str, table: Any) -> Any:
+    def _query(self, sql: str, table: Any, trying: bool = False) -> Any:
         try:
-            return self.database.again(sql, _INPUT, table)
+            return (self._trying if trying else self.database).again(sql, _INPUT, table)
         finally:
             # DuckDB would make a NULL, or a row's fault, of a function's lost connection.
             if self._stops:
@@ -131,8 +146,22 @@ class Evaluator:
 
     def _outcomes(self, sql: str, table: Any) -> Any:
         """Each row's value in a struct, which is NULL where the expression fails."""
-        query = f"SELECT TRY(struct_pack(v := {sql})) FROM {quote_name(_INPUT)}"
-        return self._query(query, table).column(0).combine_chunks()
+        value, source = f"struct_pack(v := {sql})", quote_name(_INPUT)
+
+        def halving(rows: Any) -> list[Any]:
+            with suppress(EvaluationError):
+                return self._query(f"SELECT {value} FROM {source}", rows)[0].chunks  # type: ignore[no-any-return]
+            half = len(rows) // 2
+            return halving(rows[:half]) + halving(rows[half:]) if half else [pa.nulls(1)]
+
+        with suppress(EvaluationError):
+            query = f"SELECT TRY({value}) FROM {source}"
+            return self._query(query, table, trying=True)[0].combine_chunks()
+        # It has RAND(), or an error that TRY lets through.
+        parts = halving(table) if len(table) else []
+        usual = pa.struct([("v", pa.bool_())])
+        kind = next((each.type for each in parts if each.type != pa.null()), usual)
+        return pa.chunked_array([each.cast(kind) for each in parts], kind).combine_chunks()
 
     def _why(self, expr: Expr, table: Any, at: int) -> str:
         now = monotonic()
