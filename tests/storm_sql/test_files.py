@@ -181,3 +181,12 @@ def test_a_bad_row_can_be_replayed_once_the_script_is_mended(tmp_path):
     assert written_with("INT") == [2]
     pystorm("dead-letters", "replay", "job", check=True)
     assert written_with("DOUBLE") == [2, 4]
+
+
+def test_text_is_a_column_of_whole_lines(tmp_path):
+    (tmp_path / "a.log").write_text('GET "/a, b"\t200\r\n"\n')
+    script = f"CREATE EXTERNAL TABLE T (LINE VARCHAR) STORED AS TEXT LOCATION 'file://{tmp_path}'"
+
+    result = run(compile_script(f"{script}; INSERT INTO T SELECT LINE FROM T", inputs={}))
+
+    assert result["T-2"] == [('GET "/a, b"\t200',), ('"',)]

@@ -1,6 +1,7 @@
 """Scripts on a real Kafka."""
 
 import json
+import os
 import re
 import signal
 import subprocess
@@ -244,3 +245,14 @@ def test_the_apache_logs_example_and_a_function_on_a_cluster(kafka, tmp_path):
         subprocess.run([sys.executable, EXAMPLE / "make_logs.py", *options], check=True)
         failed = sum(json.loads(each)["STATUS"] >= "400" for each in kafka.values("apache-logs"))
         assert len(written("apache-error-logs", failed)) == failed > 1
+
+
+def test_the_benchmark_keeps_the_large_orders(kafka):
+    source, sink = kafka.topic(2), kafka.topic(2)
+    kafka.write(source, [json.dumps({"ID": n, "UNIT_PRICE": n, "QUANTITY": 10}) for n in (5, 6)])
+    given = {"BROKER": kafka.servers, "INPUT": source, "OUTPUT": sink, "GROUP": sink}
+    env = os.environ | {f"BENCH_{name}": value for name, value in given.items()}
+
+    done = pystorm("local", ROOT / "benchmarks/kafka_filter_sql.py", "--debug", env=env, check=True)
+
+    assert kafka.values(sink) == [b'{"ID":6,"TOTAL":60}'] and '"start"' in done.stdout

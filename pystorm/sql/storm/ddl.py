@@ -21,6 +21,8 @@ from pystorm.topology.errors import InvalidTopology, did_you_mean
 
 MAX_COLUMNS = 1000
 MAX_PARALLELISM = 1000
+_NO_DELIMITER = "\x1f"
+"""A control character that text is not expected to have."""
 _WAYS = "input", "output"
 _PROPERTIES = ["producer", "consumer"]
 _PROPERTIES += [f"{way}.{name}" for way in _WAYS for name in ("tsv.delimiter", "avro.schema")]
@@ -37,7 +39,7 @@ class Declaration:
         self._stored: list[Column] = []
         self._key: tuple[str, int] | None = None
         self._watermark: tuple[str, int, Query] | None = None
-        self._kinds: dict[str, Kind] = {}
+        self._kinds: dict[str, str] = {}
         self._parallelism = 1
         self._marks: dict[str, int] = {"name": cursor.mark()}
         self.properties: dict[str, Any] = {}
@@ -150,8 +152,12 @@ class Declaration:
 
     def _read_formats(self) -> None:
         cursor = self._cursor
-        if short := next((kind for kind in get_args(Kind) if cursor.accept(kind.upper())), None):
-            self._kinds = dict.fromkeys(_WAYS, short)
+        if not cursor.at("INPUTFORMAT"):
+            kinds = [*map(str.upper, get_args(Kind)), "TEXT"]
+            kind = cursor.choice(kinds, f"{', '.join(kinds)} or INPUTFORMAT")
+            if kind == "TEXT" and len(self._columns) > 1:
+                raise SqlError("A table that is STORED AS TEXT has one column, for the whole line.")
+            self._kinds = dict.fromkeys(_WAYS, kind.lower())
             return
         for way in _WAYS:
             cursor.expect(f"{way.upper()}FORMAT")
@@ -161,13 +167,15 @@ class Declaration:
                 known = [f"{kind.title()}{ending}" for kind in get_args(Kind)]
                 hint = did_you_mean(label.rpartition(".")[2], known) or f" Use one of {known}."
                 raise cursor.error(f"The format {label!r} is not supported.{hint}", at=at)
-            self._kinds[way] = found[1].lower()  # type: ignore[assignment]
+            self._kinds[way] = found[1].lower()
 
     def _format(self, way: str) -> Format:
         suffix = self.url.scheme != "kafka" and _SUFFIX.fullmatch(self.url.path)
         kind: Any = self._kinds.get(way) or (suffix[1].lower() if suffix else "json")
         if (header := self.url.flag("header", False)) and kind not in ("csv", "tsv"):
             raise SqlError("Only CSV and TSV have a header. Add STORED AS CSV before LOCATION.")
+        if kind == "text":
+            return Format("tsv", _NO_DELIMITER)
         separator = self.properties.get(f"{way}.tsv.delimiter", "\t") if kind == "tsv" else ","
         schema = self.properties.get(f"{way}.avro.schema", "")
         return Format(
