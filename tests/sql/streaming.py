@@ -137,7 +137,7 @@ class Streams(Harness):
         self.crash() if crash else self._settle()
         if clocks:
             task.emit_watermark(clocks.watermark(None), None)
-            self.advance_time(0.1)
+            self.advance_time(0.3)
 
     def close_all_windows(self):
         self.advance_watermark(inf)

@@ -76,7 +76,8 @@ QUERIES = {
     },
     "top of each hop": f"WITH X AS (SELECT K, {WINDOW}, COUNT(*) AS N FROM {hop('A', 2, 6)} "
     f"GROUP BY K, {WINDOW}) SELECT X.K, X.N, X.window_end FROM X "
-    f"JOIN (SELECT MAX(N) AS N, {WINDOW} FROM X GROUP BY {WINDOW}) Y ON {SAME_WINDOW} AND X.N >= Y.N",
+    f"JOIN (SELECT MAX(N) AS N, {WINDOW} FROM X GROUP BY {WINDOW}) Y "
+    f"ON {SAME_WINDOW} AND X.N >= Y.N",
     "lookup": "SELECT A.ID, D.ID FROM D JOIN A ON A.K = D.K AND A.V + D.V > 2 WHERE D.ID > 1",
     "window of a lookup": "WITH L AS (SELECT A.TS, D.K FROM A LEFT JOIN D ON A.V + 1 = D.ID) "
     f"SELECT K, window_end, COUNT(*) FROM {tumble('L', 10)} GROUP BY K, {WINDOW}",

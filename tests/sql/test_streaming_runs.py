@@ -10,7 +10,10 @@ from random import Random
 import pytest
 
 from pystorm import TopologyFailed
+from pystorm.connectors import sizing
+from pystorm.connectors.files import reader, scan
 from pystorm.sql.storm import compile_script
+from pystorm.testing import run
 from sql.streaming import at, batch_result, events, script
 from support import stats, wait_for
 
@@ -109,3 +112,25 @@ def test_state_that_would_give_a_wrong_result_stops_the_run(cluster, tmp_path, s
 
     with pytest.raises(TopologyFailed, match=problem):
         finish(cluster, query.format(then), sink, tmp_path)
+
+
+def test_files_that_overlap_in_time_are_read_in_turns(tmp_path, monkeypatch):
+    monkeypatch.setattr(reader, "_TURN_BATCHES", 1)
+    monkeypatch.setattr(scan, "CHUNK_BYTES", 256)
+    monkeypatch.setattr(sizing, "_MOST_ROWS", 10)
+    (tmp_path / "A").mkdir()
+    for part in (0, 1):
+        for start in range(part, 600, 100):
+            append(
+                tmp_path / "A" / str(part),
+                [(n, "", 0, at(n)) for n in range(start, start + 100, 2)],
+            )
+            with open(tmp_path / "A" / str(part), "a") as file:
+                file.write("bad\n")
+
+    result = run(compile_script(script("SELECT ID FROM A", "ID INT", tmp_path), inputs={}))
+
+    ids = [id for (id,) in result["O"]]
+    assert sorted(ids) == list(range(600))
+    assert max(abs(id - place) for place, id in enumerate(ids)) < 100
+    assert len(result.dead_letters) == 12

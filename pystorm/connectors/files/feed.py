@@ -2,7 +2,7 @@
 
 import logging
 import zlib
-from collections.abc import Generator, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
@@ -50,6 +50,8 @@ class Feed:
         self._tasks = tasks
         self._logger = logger
         self._warned: set[str] = set()
+        self.time_of: Callable[[Hashable], float] = lambda partition: 0
+        """How far event time has come in a partition."""
 
     def batches(self) -> Generator[Batch | None, None, None]:
         """Asking for the next says that the last is done with. None: there is nothing for now."""

@@ -3,10 +3,12 @@
 import logging
 import os
 import stat
-from collections.abc import Generator, Hashable, Iterator, Mapping
+from collections.abc import Callable, Generator, Hashable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
+from heapq import heappop, heappush
+from math import inf
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +24,7 @@ from pystorm.topology.errors import Halt
 
 _PAGE_FILES = 256
 _MOST_PARTITIONS = 2000
+_TURN_BATCHES = 48
 _UNOPENED = "unopened files"
 
 
@@ -55,6 +58,7 @@ class Reader(Feed):
         self._found = self._list()
         self._scan: Scan | None = None
         self._index = self._read = 0
+        self._gave_way = False
         self.restore({})
 
     def restore(self, positions: Mapping[Any, bytes]) -> None:
@@ -108,14 +112,32 @@ class Reader(Feed):
             self._stale.add(-1)
         # A file holds event time back until it has shown a time. With a first row from each, files
         # that follow one another in time let windows close as they are read.
-        glimpse = self._timed and 1 < len(self._files) <= _MOST_PARTITIONS
-        for whole in [False] * glimpse + [True]:
-            for index, file in enumerate(self._files):
-                self._index = index
-                if file.name in self._unfinished:
-                    with self._layout.explained(file.path, Halt):
-                        yield from self._read_file(file, whole)
-                    yield Batch()
+        if self._timed and 1 < len(self._files) <= _MOST_PARTITIONS:
+            for index in range(len(self._files)):
+                yield from self._turn(index, _through_first_row)
+        # Where the spout knows their times, files that overlap take turns, the earliest first.
+        queue = sorted((self.time_of(file.name), index) for index, file in enumerate(self._files))
+        while queue:
+            _, index = heappop(queue)
+            name, rival = self._files[index].name, queue[0][0] if queue else inf
+            yield from self._turn(index, partial(self._until_ahead, name, rival))
+            if self._gave_way:
+                heappush(queue, (self.time_of(name), index))
+
+    def _turn(self, index: int, part: Callable[[Scan], Iterator[Batch]]) -> Iterator[Batch]:
+        self._index, file, self._gave_way = index, self._files[index], False
+        if file.name in self._unfinished:
+            with self._layout.explained(file.path, Halt):
+                yield from self._read_file(file, part)
+            yield Batch()
+
+    def _until_ahead(self, name: bytes, rival: float, scan: Scan) -> Iterator[Batch]:
+        for count, batch in enumerate(scan.batches()):
+            may_stop = scan.by_bytes and count >= _TURN_BATCHES and len(batch) and not batch.taken
+            if may_stop and self.time_of(name) > rival > -inf:
+                self._gave_way = True
+                return
+            yield batch
 
     def _list(self) -> dict[bytes, tuple[Path, os.stat_result]]:
         found = {}
@@ -127,7 +149,7 @@ class Reader(Feed):
     def _exists(self, name: bytes) -> bool:
         return (self._root / os.fsdecode(name)).exists()
 
-    def _read_file(self, file: _File, whole: bool) -> Iterator[Batch]:
+    def _read_file(self, file: _File, part: Callable[[Scan], Iterator[Batch]]) -> Iterator[Batch]:
         share = file.share
         if self._has_nothing_new(file):
             newest = max((mark for mark in share.marks if mark.done), key=lambda m: m.offset)
@@ -136,7 +158,7 @@ class Reader(Feed):
             warn = partial(self._warn, file.path)
             with closing(Scan(file.path, file.name, share, self._layout, warn)) as scan:
                 self._scan = scan
-                yield from scan.batches() if whole else _through_first_row(scan.batches())
+                yield from part(scan)
                 self._scan, own = None, scan.mark()
         self._note(own)
         share.marks = file.kept
@@ -190,8 +212,8 @@ class Reader(Feed):
         return str(path), f"{path} {why}"
 
 
-def _through_first_row(batches: Iterator[Batch]) -> Iterator[Batch]:
-    for batch in batches:
+def _through_first_row(scan: Scan) -> Iterator[Batch]:
+    for batch in scan.batches():
         if batch.taken < len(batch):
             batch.columns = [column[: batch.taken + 1] for column in batch.columns]
             batch.letters = []

@@ -36,8 +36,8 @@ class Scan:
         self._warn = warn
         self._content = layout.open(path)
         self._stat = self._content.stat()
-        self._by_bytes = self._content.plain and not layout.in_groups
-        self._limit = self._stat.st_size if self._by_bytes else 1 << 62
+        self.by_bytes = self._content.plain and not layout.in_groups
+        self._limit = self._stat.st_size if self.by_bytes else 1 << 62
         self._whole = self._digest(self._stat.st_size)
         self._covered = max((mark.proof.covered for mark in share.marks), default=0)
         self._chunk_bytes = CHUNK_BYTES * (_ARROW_CHUNKS if layout.arrow else 1)
@@ -64,7 +64,7 @@ class Scan:
         if not self._begun:
             return None
         size, share = self._stat.st_size, self._share
-        covered = self._covered if self._by_bytes and not self._done else size
+        covered = self._covered if self.by_bytes and not self._done else size
         digest = self._whole if covered == size else self._digest(covered)
         self._check_unchanged()
         proof = Proof(covered, digest, size, self._stat.st_mtime_ns)

@@ -1,7 +1,7 @@
 """Files as tables of declared types, in Arrow batches. Importing this loads Arrow."""
 
 import csv
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -102,6 +102,14 @@ class FileTableSpout(FileSpout, ArrowSpout):
         self.pattern, self.finite, self._split = pattern, not follow, True
         self.outputs = [column.name for column in columns]
         self._layout = _TableLayout(columns, format, encoding)
+
+    def initialize(self, conf: Mapping[str, Any], context: Context) -> None:
+        super().initialize(conf, context)
+        self._feed.time_of = self.time_of
+
+    def time_of(self, partition: Hashable) -> float:
+        """A subclass that keeps watermarks gives them here."""
+        return 0
 
     def _new_feed(self, context: Context) -> Feed:
         if not self.pattern.startswith("hdfs://"):

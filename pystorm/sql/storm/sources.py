@@ -31,6 +31,9 @@ class _Timed(Spout if TYPE_CHECKING else object):  # type: ignore[misc]
         self._partition: Hashable = None
         super().initialize(conf, context)
 
+    def time_of(self, partition: Hashable) -> float:
+        return self.clocks.watermark(partition)
+
     def set_partition(self, partition: Hashable) -> None:
         self._partition = partition
         super().set_partition(partition)
