@@ -9,7 +9,7 @@ never change.
 import dataclasses
 import sys
 from collections import Counter, OrderedDict, defaultdict, deque, namedtuple
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import suppress
 from datetime import date, datetime, time, timedelta, timezone
 from decimal import Decimal
@@ -120,6 +120,8 @@ def _take_apart(value: Any, cls: Any) -> tuple[int, list[Any]]:
         descr = sys.modules["numpy"].lib.format.dtype_to_descr(value.dtype)
         data = value.ravel().tolist() if value.dtype.hasobject else value.tobytes()
         return _NUMPY, [descr, list(value.shape) if cls.__name__ == "ndarray" else None, data]
+    if isinstance(value, Coroutine):
+        raise EmitError("it is a coroutine. Put await before the call")
     raise EmitError(
         f"a {cls.__qualname__} cannot travel between workers. Convert it, or call "
         f"pystorm.register_serializer({cls.__name__}, encode, decode)"

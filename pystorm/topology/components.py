@@ -471,10 +471,9 @@ def is_finite(spout: Spout) -> bool:
     return mentions(spout, "finish")
 
 
-def mentions(spout: Spout, name: str) -> bool:
-    members = (
-        member for cls in type(spout).__mro__ if cls is not Spout for member in vars(cls).values()
-    )
+def mentions(component: Component, name: str) -> bool:
+    own = (cls for cls in type(component).__mro__ if cls.__module__ != __name__)
+    members = (member for cls in own for member in vars(cls).values())
     return any(name in _names(each.__code__) for member in members for each in layers(member))
 
 

@@ -1,7 +1,9 @@
 """Finds the mistakes in a topology before it runs, and words them in the user's own names."""
 
+import dis
 import re
-from inspect import isasyncgenfunction, isgeneratorfunction
+from inspect import isasyncgenfunction, isfunction, isgeneratorfunction
+from itertools import pairwise
 from typing import Any
 
 from pystorm.topology.components import (
@@ -14,6 +16,7 @@ from pystorm.topology.components import (
     Stream,
     defines,
     is_async,
+    mentions,
 )
 from pystorm.topology.context import Context, SharedObjects
 from pystorm.topology.errors import InvalidTopology, did_you_mean, nearest
@@ -69,6 +72,10 @@ def check_bolt(id: str, bolt: Any) -> None:
     _check_instance(id, bolt, Bolt)
     if not any(defines(bolt, hook) for hook in ("process", *BATCH_HOOKS)):
         raise InvalidTopology(f"Bolt {id!r} has no process(self, tup).{_misspelt(bolt, 'process')}")
+    if _only_returns_rows(bolt):
+        raise InvalidTopology(
+            f"process of {id!r} returns its values to no one. Call self.emit([...]) instead."
+        )
     _check_pair(id, bolt, "prepare_commit", "commit")
     if isinstance(bolt, StatefulBolt) and bolt.state_ttl is not None:
         seconds(bolt.state_ttl, f"The state_ttl of {id!r}")
@@ -219,6 +226,17 @@ def _check_no_generator(id: str, component: Component) -> None:
         method = getattr(component, hook, None)
         if isgeneratorfunction(method) or isasyncgenfunction(method):
             raise InvalidTopology(f"{hook} of {id!r} uses yield. Call self.emit([...]) instead.")
+
+
+def _only_returns_rows(bolt: Bolt) -> bool:
+    """Whether `process` has a `return [a, b]` or `return a, b`, in a class that never emits."""
+    if not bolt.outputs or not isfunction(process := getattr(bolt.process, "__func__", None)):
+        return False
+    returns_row = any(
+        made.opname in ("BUILD_LIST", "BUILD_TUPLE") and made.arg and then.opname == "RETURN_VALUE"
+        for made, then in pairwise(dis.get_instructions(process))
+    )
+    return returns_row and not any(mentions(bolt, name) for name in dir(Bolt) if "emit" in name)
 
 
 def _misspelt(component: Component, hook: str) -> str:

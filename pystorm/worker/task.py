@@ -109,7 +109,12 @@ class Task(Emitter):
         self._initialized()
 
     def _initialize(self, component: Any, context: Context) -> None:
-        self.call(component.initialize)(*component._handshake)
+        try:
+            self.call(component.initialize)(*component._handshake)
+        except RuntimeError as error:
+            if str(error) == "no running event loop":
+                error.add_note("To have one, write `async def initialize`.")
+            raise
 
     def stop(self) -> None:
         self.refuse_emits()

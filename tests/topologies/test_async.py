@@ -3,10 +3,11 @@
 import asyncio
 import random
 from collections import Counter
+from contextlib import closing
 
 import pytest
 
-from pystorm import Bolt, Reject, Retry, Spout, StatefulBolt
+from pystorm import Bolt, EmitError, Reject, Retry, Spout, StatefulBolt
 from pystorm.testing import Harness, run
 from pystorm.worker.errors import describe
 from stateful import Ledger, Log, keyed, words
@@ -108,6 +109,22 @@ def test_a_call_that_takes_too_long_is_cancelled_and_retried(config):
     assert "call_timeout" in str(result.errors[0])
     shown = describe(result.errors[0]).traceback
     assert shown.count("Traceback") == 1 and "asyncio.Event().wait()" in shown
+
+
+def test_a_missing_async_or_await_is_named():
+    class Connects(Waits):
+        def initialize(self, conf, context):
+            asyncio.get_running_loop()
+
+    class Forgets(Waits):
+        async def work(self, value):
+            with closing(asyncio.sleep(0)) as call:
+                self.emit([call])
+
+    with pytest.raises(RuntimeError, match="async def initialize"):
+        run(chain(numbers(1), Connects()))
+    with pytest.raises(EmitError, match="Put await before"):
+        run(chain(numbers(1), Forgets()))
 
 
 def test_a_slow_receiver_stops_the_admission_of_calls(cluster):

@@ -16,6 +16,25 @@ class Yields(Bolt):
         yield tup
 
 
+class Returns(Bolt):
+    outputs = ["word", "count"]
+
+    def process(self, tup):
+        return [tup.values.word, 1]
+
+
+def test_a_bolt_that_emits_may_return_what_it_likes():
+    class AlsoEmits(Returns):
+        def end_of_input(self):
+            self.emit_rows([])
+
+    builder = TopologyBuilder()
+    builder.set_spout("words", Rows())
+    bolt(builder, AlsoEmits()).shuffle_grouping("words")
+
+    assert "b" in builder.create_topology().declarations
+
+
 def bolt(builder, component=None, **options):
     return builder.set_bolt("b", component or Pass(), **options)
 
@@ -41,6 +60,7 @@ def bolt(builder, component=None, **options):
         (lambda b: bolt(b, Rows()), "not a pystorm.Bolt"),
         (lambda b: bolt(b, Misnamed()), "Rename 'proces'"),
         (lambda b: bolt(b, Yields()), "uses yield"),
+        (lambda b: bolt(b, Returns()), "returns its values"),
         (lambda b: bolt(b, parallelism=0), "parallelism of 'b'"),
         (lambda b: bolt(b, tasks=70_000).shuffle_grouping("words"), "limit is 65,535"),
         (lambda b: bolt(b, colocate_with="word").shuffle_grouping("words"), "Did you mean 'words'"),
