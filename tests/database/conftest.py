@@ -39,7 +39,7 @@ def postgres(server):
 @pytest.fixture
 def sqlite(tmp_path):
     path = tmp_path / "test.db"
-    return Db(f"sqlite:///{path}", lambda: sqlite3.connect(path, 30, isolation_level=None))
+    return Db(f"sqlite:///{path}", lambda: sqlite3.connect(path, timeout=30, isolation_level=None))
 
 
 @pytest.fixture(params=["sqlite", "postgres"])

@@ -41,7 +41,7 @@ class Sqlite(Database):
                 "an absolute path takes four slashes, as in sqlite:////data/out.db."
             )
         with self._explained():
-            self._db = sqlite3.connect(path, _LOCK_SECS, isolation_level=None)
+            self._db = sqlite3.connect(path, timeout=_LOCK_SECS, isolation_level=None)
             self._db.execute("PRAGMA synchronous = FULL")
             # WAL lets readers in while we write. It is a lasting change, so only to a new file.
             if not self._db.execute("SELECT 1 FROM sqlite_master").fetchall():

@@ -35,7 +35,10 @@ class Catalogue:
         self.folder = folder
         make_folder(folder)
         self._db = sqlite3.connect(
-            folder / "catalogue.db", _BUSY_SECS, isolation_level=None, check_same_thread=False
+            folder / "catalogue.db",
+            timeout=_BUSY_SECS,
+            isolation_level=None,
+            check_same_thread=False,
         )
         # A commit deletes SQLite's own journal, and only EXTRA makes that survive a power cut.
         self._run("PRAGMA synchronous = EXTRA")
