@@ -30,7 +30,7 @@ from racing import (
 )
 
 from hdfs_server import Hdfs  # isort: skip
-from hive_client import JSON, regex, serde  # isort: skip
+from hive_client import regex, serde  # isort: skip
 from oracles.hive_server import Hive  # isort: skip
 from pystorm.sql.hive import HiveSession  # isort: skip
 from pystorm.sql.resources import cores, memory_limit  # isort: skip
@@ -38,6 +38,7 @@ from pystorm.sql.resources import cores, memory_limit  # isort: skip
 COLUMNS = "ip STRING, moment STRING, method STRING, path STRING, status INT, size INT, agent STRING"
 PATTERN = r'(\S+) \S+ \S+ \[([^\]]+)\] "(\S+) (\S+) [^ "]+" (\d+) (\d+|-) "[^"]*" "([^"]*)"'
 TABS = r"ROW FORMAT DELIMITED FIELDS TERMINATED BY '\t'"
+JSON = "org.apache.hadoop.hive.serde2.JsonSerDe"
 FORMATS = {"regex": regex(PATTERN), "JSON": serde(JSON), "delimited": TABS}
 QUERY = "SELECT status, count(*), sum(size) FROM {} GROUP BY status"
 REQUESTS = """(SELECT '10.' || hash(i) % 200 || '.' || hash(i, 1) % 250 || '.' || i % 250 AS ip,

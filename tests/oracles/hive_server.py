@@ -11,9 +11,8 @@ from pathlib import Path
 
 from maven import jars
 
-_OPENED = (
-    ["net", "util", "util.concurrent", "util.concurrent.atomic", "util.regex", "lang", "lang.reflect", "nio", "io"]
-)
+_OPENED = ["net", "nio", "io", "lang", "lang.reflect", "util", "util.regex", "util.concurrent"]
+_OPENED += ["util.concurrent.atomic"]
 _FALSE = [
     "hive.metastore.schema.verification",
     "hive.metastore.try.direct.sql",
