@@ -66,7 +66,9 @@ def sql(
         return
     topology = script.topology()
     for topic in script.missing_topics():
-        click.echo(f"Notice: Kafka has no topic {topic!r} yet, so it is created.", err=True)
+        click.echo(
+            f"Notice: Kafka has no topic {topic!r} yet, and is asked to create it.", err=True
+        )
     own = {key: options[key] for key in (_ONLY_LOCAL if local else _ONLY_CLUSTER)}
     if local:
         brief = script.input_bytes() < _BRIEF_BYTES and not script.environment.functions
