@@ -14,10 +14,11 @@ from pystorm.sql.clauses import Relation, Select
 from pystorm.sql.cursor import Query
 from pystorm.sql.errors import SqlError
 from pystorm.sql.expr import Column, Expr, conjunction, literal, ref
-from pystorm.sql.expressions import Context, Expressions, Functions, only, place_of
+from pystorm.sql.expressions import Context, Expressions, Functions
 from pystorm.sql.functions import apply
 from pystorm.sql.functions.nested import GENERATORS
 from pystorm.sql.scope import Entry, Scope
+from pystorm.sql.trees import only, place_of
 from pystorm.topology.errors import did_you_mean
 
 # Views and WITH queries count each time that they are used.

@@ -9,9 +9,10 @@ from pystorm.sql import plan as p
 from pystorm.sql import types as t
 from pystorm.sql.errors import SqlError
 from pystorm.sql.expr import TRUE, Column, Expr, ref
-from pystorm.sql.expressions import Expressions, dotted, only, place_of
+from pystorm.sql.expressions import Expressions
 from pystorm.sql.functions.nested import GENERATORS
 from pystorm.sql.scope import Entry, Scope
+from pystorm.sql.trees import dotted, only, place_of
 
 ORDERING = ("order", "cluster", "distribute", "sort")
 _GROUPED = ("aggregate", "over")

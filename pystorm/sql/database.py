@@ -16,6 +16,7 @@ from pystorm.sql.errors import Cancelled, EvaluationError
 from pystorm.sql.expr import FAILURE_MARK, quote_text
 
 BATCH_ROWS = 65_536
+_INTEGERS = {"8": "TINYINT", "16": "SMALLINT", "32": "INT", "64": "BIGINT"}
 
 
 class _Slot:
@@ -150,5 +151,9 @@ def evaluating() -> Iterator[None]:
             raise EvaluationError(ours[1]) from error
         message = re.sub(r"^(?:[A-Z][\w ]{1,20} Error: )+", "", str(error))
         message = re.sub(r"^Python exception occurred.*?: Regex\w+: ", "", message)
-        message = re.split(r"\n\nLINE \d|\n+At:\n| Use TRY\(| when casting from source", message)[0]
+        message = re.split(
+            r"\n\nLINE \d|\n\nUse |\n+At:\n| Use TRY\(| when casting from source", message
+        )[0]
+        message = re.sub(r"(?<=^Division by zero) in expression.*", ".", message, flags=re.DOTALL)
+        message = re.sub(r"\bINT(8|16|32|64)\b", lambda m: _INTEGERS[m[1]], message)
         raise EvaluationError(message) from error

@@ -26,8 +26,9 @@ MAX_SQL_CHARACTERS = 4_000_000
 # double with each level of nesting.
 _MAX_REPEATED = 400
 _PLACEHOLDER = re.compile(r"\$(\d+)")
+_INFIX = {"and", "or", "like", "||", *"+-*/%=<>", "<=", ">=", "<>"}
 _VOLATILE = {"now", "rand"}
-_COMPUTED_ONCE = {"rand", "python"}
+_COMPUTED_ONCE = {"rand", "python", "subquery"}
 # DuckDB allows neither of these inside a lambda.
 _PINNED = {"over", "subquery"}
 
@@ -65,7 +66,7 @@ class Expr:
         named = [i for i, count in uses.items() if count > 1 and args[i].is_costly]
         if self.repeats or any(args[i].ops & _PINNED for i in uses if i not in named):
             named = []
-        size = sum(args[i].size * (1 if i in named else count) for i, count in uses.items())
+        size = sum(arg.size * (1 if i in named else uses.get(i, 1)) for i, arg in enumerate(args))
         vars(self).update(
             ops=frozenset([self.op]).union(*(arg.ops for arg in args)),
             fails=self.raises or any(arg.fails for arg in args),
@@ -80,15 +81,19 @@ class Expr:
             )
 
     def __str__(self) -> str:
-        """In the user's names, with each operator before its operands."""
+        """Close to what the user wrote, with the conversions that were added."""
         if self.op == "column":
             return str(self.value.name)
         if self.op == "literal":
             plain = "NULL" if self.value is None else str(self.value)
             return quote_text(plain) if isinstance(self.value, str) else plain
         name = self.value if self.op == "python" else self.op.upper()
-        operands = ", ".join(str(arg) for arg in self.args if arg.op != "raw")
-        return f"{name}({operands})" + (f":{self.type}" if self.op == "cast" else "")
+        args = [arg for arg in self.args if arg.op != "raw"]
+        if self.op in _INFIX:
+            return f" {name} ".join(f"({a})" if a.op in _INFIX else str(a) for a in args)
+        if self.op == "cast" and args:
+            return f"CAST({args[0]} AS {self.type})"
+        return f"{name}({', '.join(map(str, args))})"
 
     @property
     def volatile(self) -> bool:

@@ -18,9 +18,12 @@ from pystorm.sql.functions import FUNCTIONS, Function, apply
 from pystorm.sql.functions.aggregates import AGGREGATES, ANALYTICS, aggregate, analytic
 from pystorm.sql.functions.conditions import comparable, condition
 from pystorm.sql.functions.nested import GENERATORS, generator, member
-from pystorm.sql.plan import AggregateCall, Plan, Project, SortKey, UserFunction
+from pystorm.sql.lowering import to_sql
+from pystorm.sql.over import over
+from pystorm.sql.plan import AggregateCall, Plan, Project, SortKey, Transform, UserFunction
 from pystorm.sql.scope import Scope
 from pystorm.sql.script import Place
+from pystorm.sql.trees import dotted, only, place_of
 from pystorm.topology.errors import PystormError, did_you_mean
 
 Functions = Mapping[str, UserFunction | Function]
@@ -51,27 +54,8 @@ _OPERATORS: dict[type[exp.Expr], str] = {
 # Long runs of these are common in generated queries, and are bound without recursion.
 _CHAINS: dict[type[exp.Expr], str] = {exp.And: "AND", exp.Or: "OR", exp.DPipe: "||"}
 _MAX_RECURSION = 300
-
-
-def place_of(node: exp.Expr) -> Place:
-    """Where a node starts."""
-    for part in node.dfs():
-        if "at" in part.meta:
-            return part.meta["at"]  # type: ignore[no-any-return]
-    while "near" not in node.meta and "at" not in node.meta and node.parent:
-        node = node.parent
-    return node.meta.get("near") or node.meta["at"]  # type: ignore[no-any-return]
-
-
-def only(node: exp.Expr, *allowed: str) -> None:
-    """Refuse whatever else sqlglot has read into a node, so that nothing is passed over."""
-    for name, value in node.args.items():
-        if name not in allowed and value:
-            first = value[0] if isinstance(value, list) else value
-            part = first if isinstance(first, exp.Expr) else node
-            words = {"windows": "WINDOW", "alias": "A named window", "expressions": "BY"}
-            what = words.get(name) or name.replace("_", " ").strip().upper()
-            raise place_of(part).error(f"{what} is not supported here.")
+# A view's terms count each time that it is used, and so do the columns of each `*`.
+MAX_TERMS = 300_000
 
 
 @dataclass
@@ -82,8 +66,15 @@ class Context:
     functions: Functions
     numbers: Iterator[int] = field(default_factory=count)
     depth: int = 0
+    terms: int = 0
+
+    def count_term(self) -> None:
+        self.terms += 1
+        if self.terms > MAX_TERMS:
+            raise SqlError(f"Written out, the query has over {MAX_TERMS:,} columns and terms.")
 
     def column(self, name: str, of: t.SqlType) -> Column:
+        self.count_term()
         return Column(f"c{next(self.numbers)}", name, of)
 
 
@@ -128,6 +119,7 @@ class Expressions:
         try:
             if self.context.depth > _MAX_RECURSION:
                 raise SqlError("This expression is nested too deeply. Use a sub-query.")
+            self.context.count_term()
             return self._bind(node)
         except PystormError as error:
             if isinstance(error, SqlError) and error.line is not None:
@@ -225,7 +217,9 @@ class Expressions:
                 plan = Project(plan, (found,), (self.context.column("value", found.type),))
                 operands, result, template = [value], t.BOOLEAN, "($1 IN ($0))"
         outer = map(ref, sorted(free_columns(plan), key=lambda column: column.id))
-        args = raw("", result), *operands, *outer
+        # A script has no SQL until it has run.
+        written = to_sql(plan, lambda step: "script" if isinstance(step, Transform) else None)
+        args = raw(written, result), *operands, *outer
         return Expr("subquery", result, args, plan, template, at=place_of(node))
 
     def _permit(self, what: str, name: str) -> None:
@@ -240,11 +234,11 @@ class Expressions:
         if isinstance(node, exp.Filter):
             found = self._aggregate(node.this, *allowed)
             kept = self.condition(node.expression.this, "FILTER", *allowed)
-            args = (
+            safe = (
                 apply("IF", self.dialect, kept, a, literal(None)) if a.fails else a
                 for a in found.args
             )
-            return replace(found, args=tuple(args), filter=kept)
+            return replace(found, args=tuple(safe), filter=kept)
         if not isinstance(node, exp.Anonymous) or node.name not in (*AGGREGATES, *ANALYTICS):
             raise SqlError(f"OVER and FILTER follow only {', '.join(AGGREGATES + ANALYTICS)}.")
         with self.within(f"an argument of {node.name}", *allowed):
@@ -261,6 +255,9 @@ class Expressions:
         if isinstance(node, exp.Filter) or (not own and name in (*AGGREGATES, *ANALYTICS)):
             found = self._aggregate(node)
             self._permit("aggregate", name)
+            used = found.expression().columns
+            if used and not any(used & entry.value.columns for entry in self.scope.entries):
+                raise SqlError(f"{name} uses only the outer query's columns. Compute it there.")
             if found not in self.aggregates:
                 self.aggregates[found] = self.context.column(found.function, found.type)
             return ref(self.aggregates[found])
@@ -273,7 +270,10 @@ class Expressions:
             return ref(first)
         if not own and name not in FUNCTIONS:
             known = [*self.context.functions, *FUNCTIONS, *AGGREGATES, *ANALYTICS, *GENERATORS]
-            raise SqlError(f"Function {name} is not supported.{did_you_mean(name, known)}")
+            hint = did_you_mean(name, known)
+            if name.startswith(("TUMBLE", "HOP", "SESSION")):
+                hint = " Write FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' MINUTE))."
+            raise SqlError(f"Function {name} is not supported.{hint}")
         overloads = [_python(own) if isinstance(own, UserFunction) else own] if own else None
         return apply(name, self.dialect, *map(self.bind, node.expressions), overloads=overloads)
 
@@ -293,48 +293,7 @@ class Expressions:
             keys = [self.bind(key) for key in node.args.get("partition_by") or ()]
             terms = node.args["order"].expressions if node.args.get("order") else ()
             order = [self.sort_key(term, self.bind(term.this)) for term in terms]
-        first = len(found.args) + bool(found.filter)
-        sorts = ", ".join(f"${i} {key.order}" for i, key in enumerate(order, first + len(keys)))
-        clauses = [
-            f"PARTITION BY {slots(len(keys), first)}" * bool(keys),
-            sorts and f"ORDER BY {sorts}",
-        ]
-        if spec := node.args.get("spec"):
-            only(spec, "kind", "start", "start_side", "end", "end_side")
-            ends = self._frame_end(spec, "start", order), self._frame_end(spec, "end", order)
-            clauses.append(f"{spec.args['kind'].upper()} BETWEEN {' AND '.join(ends)}")
-        over = f" OVER ({' '.join(clauses)})"
-        written = found.expression("over", over, *keys, *(key.value for key in order))
-        return replace(written, at=place_of(node))
-
-    def _frame_end(self, spec: exp.Expr, end: str, order: list[SortKey]) -> str:
-        bound, side = (
-            spec.args.get(end) or "CURRENT ROW",
-            (spec.args.get(f"{end}_side") or "").upper(),
-        )
-        if isinstance(bound, exp.Expr):
-            size = self.bind(bound)
-            ranged = spec.args["kind"].upper() == "RANGE"
-            fits = size.type.is_integer and (
-                not ranged or all(k.value.type.is_numeric for k in order)
-            )
-            fits |= ranged and size.type.is_interval and all(k.value.type.is_dated for k in order)
-            if size.op != "literal" or not fits or (ranged and len(order) != 1):
-                raise SqlError("A frame ends a literal number of rows, or of one sort key, away.")
-            bound = size.sql
-        wrong = bound == "UNBOUNDED" and (side == "PRECEDING") != (end == "start")
-        if wrong or (bound == "CURRENT ROW") == bool(side):
-            raise SqlError("A frame runs from n or UNBOUNDED PRECEDING to CURRENT ROW or later.")
-        return f"{bound} {side}"
-
-
-def dotted(node: exp.Expr) -> tuple[exp.Expr, Sequence[str]]:
-    """What a chain of dots starts with, and the names that follow."""
-    members = []
-    while isinstance(node, exp.Dot):
-        members.append(node.expression.name)
-        node = node.this
-    return node, members[::-1]
+        return replace(over(found, keys, order, node.args.get("spec")), at=place_of(node))
 
 
 def _python(function: UserFunction) -> Function:

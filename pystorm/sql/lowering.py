@@ -49,7 +49,7 @@ class _Writer:
                 return part
             if part.op != "subquery":
                 return None
-            # The first argument holds the sub-query's place.
+            # The first argument is the sub-query's SQL, with none of its steps replaced.
             query = raw(self.query(part.value), part.type)
             return changed(part, args=(query, *(arg.rewrite(written) for arg in part.args[1:])))
 

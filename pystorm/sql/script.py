@@ -64,7 +64,7 @@ def _lexer(hive: bool, name_quote: str) -> re.Pattern[str]:
         |(?P<number>(?>(?:[0-9]+\.?[0-9]*|\.[0-9]+)(?:e[-+]?[0-9]+)?){suffix}(?![\w$]))
         |(?P<word>(?:(?:GROUP|ORDER|PARTITION|CLUSTER|DISTRIBUTE|SORT)\s+BY|SIMILAR\s+TO)\b
             |\w[\w$]*)
-        |(?P<unclosed>(?:['{name_quote}{'"' if hive else ""}]|(?<!\S)/\*).*)
+        |(?P<unclosed>(?:['{name_quote}{'"' if hive else ""}]|/\*).*)
         |(?P<symbol><=>|<>|!=|<=|>=|==|=>|\|\||.)""",
         re.VERBOSE | re.DOTALL | re.IGNORECASE,
     )
@@ -93,11 +93,11 @@ def statements(text: str, dialect: Dialect) -> list[Statement]:
             ended = False
         else:
             spans[-1][1] = match.end()
-    found, line, counted = [], 1, 0
+    found, line, counted, line_end = [], 1, 0, -1
     for start, end in spans:
         line += text.count("\n", counted, start)
-        counted = start
-        found.append(Statement(text[start:end], dialect, line, start - text.rfind("\n", 0, start)))
+        line_end, counted = max(line_end, text.rfind("\n", counted, start)), start
+        found.append(Statement(text[start:end], dialect, line, start - line_end))
     return found
 
 

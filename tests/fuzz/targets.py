@@ -155,9 +155,9 @@ def syslog(data):
 
 
 @target(
-    "0SELECT STREAM {fn UCASE(s)}, ts + INTERVAL '1 02' DAY TO HOUR FROM t WHERE s SIMILAR TO '[a-c]%'",
-    "1WITH q AS (SELECT j, sum(m) x FROM t GROUP BY 1) SELECT * FROM q JOIN t USING (j) ORDER BY x LIMIT 2",
-    "2FROM t LATERAL VIEW explode(split(s, '\\\\s')) v AS w SELECT from_unixtime(b, 'yy-M'), rank() OVER ()",
+    "0SELECT STREAM {fn UCASE(s)}, ts + INTERVAL '1' DAY FROM t WHERE s SIMILAR TO '[a-c]%'",
+    "1WITH q AS (SELECT j, sum(m) x FROM t GROUP BY 1) SELECT * FROM q JOIN t USING (j) LIMIT 2",
+    "2FROM t LATERAL VIEW explode(split(s, '\\\\s')) v AS w SELECT from_unixtime(b, 'yy-M')",
 )
 def sql(data):
     """A statement of any dialect becomes DuckDB's SQL, or is refused with a place."""

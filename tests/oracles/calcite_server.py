@@ -112,7 +112,8 @@ public class Oracle extends AbstractTable implements ScannableTable {
             boolean byRow = (Boolean) request.get(1);
             List<Object> reply;
             try {
-                reply = byRow ? evaluate(schema, sql) : List.of(rows(connection.prepareStatement(sql)));
+                reply = byRow ? evaluate(schema, sql)
+                    : List.of(rows(connection.prepareStatement(sql)));
             } catch (Throwable error) {
                 reply = Collections.nCopies(byRow ? all.size() : 1, "Refused: " + error);
             }

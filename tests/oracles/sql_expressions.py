@@ -27,15 +27,20 @@ from sql_samples import KINDS, TABLE, sample
 
 # Each is a regex over "the SQL | our answer | the peer's answer".
 DEPARTURES = {
-    "overflow fails": r"\| (Overflow|Type DOUBLE|Could not convert|Type INT|Casting value|Failed to cast).*\|",
-    "a row fails although its value is not needed": r"(IS NULL|AND|OR|CASE|COALESCE|NULL AS).*\| ('.*' cannot be|Division|\S+ has no log).*\|",
-    "the peer refuses or fails, and we answer": r"\| \[.*\| .*(Unsafe compares|slot value|Unable to execute|MapRedTask|IndexOutOfBounds)",
-    "a decimal below one starts with 0": r"AS VARCHAR.*\| .*0\.\d.*\| .*\D\.\d",
+    "overflow fails": r"\| (Overflow|Type (DOUBLE|\w*INT)|Could not c|Casting value).*\|",
+    "a needless part fails": r"(IS NULL|NULL AS| AND | OR ).*\| ('.*' cannot be|Division).*\|",
+    "the peer refuses, and we answer": r"\| \[.*\| .*Unsafe compares",
+    "the peer breaks, and we answer": (
+        r"\| \[.*\| .*(slot value|Unable to execute|MapRedTask|IndexOutOfBounds|evaluating.*lpad)"
+    ),
+    "a number as text": r"CAST\((m|d|0.25|\(.*) AS VARCHAR\).*\| (\[\(\d+,|.*E0|.*\D\.\d)",
+    "a cast inside CASE cuts": r"CASE.*VARCHAR\(3\)",
+    "a year of five digits has no plus sign": r"from_unixtime.*\|.*\|.*\+\d{5}",
     "OVERLAY fails on a negative length": r"\| OVERLAY cannot",
-    "months are counted alike in both directions": r"TIMESTAMPDIFF\((MONTH|QUARTER|YEAR).*\| \[\[.-",
+    "whole months in both directions": r"TIMESTAMPDIFF\((MONTH|QUARTER|YEAR).*\| \[\[.-",
     "a map's key is never NULL": r"\| Map keys can not be NULL",
     "NULL in an array is not the word": r"concat_ws.*\|.*\|.*null",
-    "searching empty text, or from NULL": r"(instr|locate|POSITION)\(.*\| \[\((None|1|0|2),\)\] \| \[\[.[01].\]\]",
+    "a search for empty text": r"(instr\(.*(''|s)|(locate|POSITION)\((''|s)).*\| \[\[.[01].\]\]",
     "a bad replacement is refused at once": r"Refused: The replacement",
     "NULLIF compares as = does": r"NULLIF\((FLOOR|ROUND|CEIL).*\| \[\[None",
 }

@@ -1,5 +1,6 @@
 """What each dialect's operators, casts and functions give."""
 
+import re
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
@@ -14,7 +15,9 @@ from pystorm.sql.casts import assign
 from pystorm.sql.dialects import DRILL, HIVE, STORM
 from pystorm.sql.errors import EvaluationError, SqlError
 from pystorm.sql.expr import literal
-from pystorm.sql.functions import GET_TIME
+from pystorm.sql.functions import FUNCTIONS, GET_TIME
+from pystorm.sql.functions.aggregates import AGGREGATES, ANALYTICS
+from support import ROOT
 
 FAILS, REFUSED, SKIP = "fails on the row", "is refused", "is not asked"
 COLUMNS = {
@@ -269,3 +272,24 @@ def test_a_regex_that_backtracks_without_end_is_stopped_and_named(monkeypatch):
     monkeypatch.setattr(java_regex, "TIMEOUT_SECS", 0.05)
     with pytest.raises(EvaluationError, match=r"^The regex '\(a\|aa\)\+\\1c' was stopped"):
         value(HIVE, r"s RLIKE '(a|aa)+\\1c'", s="a" * 80 + "bc")
+
+
+PAGE = (ROOT / "docs" / "sql-functions.md").read_text()
+
+
+def test_the_manual_names_every_function():
+    names = {name for name in [*FUNCTIONS, *AGGREGATES, *ANALYTICS] if name.isidentifier()}
+    assert names - set(re.findall(r"\w+", PAGE)) == set()
+
+
+def test_the_manuals_table_of_differences_is_true():
+    table = PAGE.split("| Expression |")[1].split("\n\n")[0].splitlines()[2:]
+    for line in table:
+        expression, *cells = (cell.strip(" `") for cell in line.split("|")[1:-1])
+        for dialect, cell in zip((STORM, DRILL, HIVE), cells, strict=True):
+            try:
+                found = str(value(dialect, expression)).replace("None", "NULL")
+            except SqlError as error:
+                found = "error" if isinstance(error, EvaluationError) else "refused"
+            assert found == cell, (dialect.name, expression)
+    assert len(table) > 10

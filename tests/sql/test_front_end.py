@@ -85,6 +85,8 @@ def test_a_type_reads_back_as_it_is_printed(dialect):
         ("SELECT k FROM t ^TABLESAMPLE (1 PERCENT)", "TABLESAMPLE is not supported"),
         ("SELECT k FROM t GROUP BY k ^WITH ROLLUP", "ROLLUP"),
         ("SELECT LAG(k) ^IGNORE NULLS OVER () FROM t", "IGNORE NULLS is not supported"),
+        ("SELECT ^SUM(k) OVER (ROWS 1 FOLLOWING) FROM t", "ends before it starts"),
+        ("SELECT (SELECT ^MAX(x.k) FROM t) FROM t x", "only the outer query's columns"),
         ("SELECT ^ts AT TIME ZONE 'UTC' FROM t", "AT TIME ZONE is not supported"),
     ],
 )
@@ -130,6 +132,8 @@ def test_large_queries_within_the_limits_run():
         (STORM, "(@ BETWEEN TRUE AND TRUE)", "(k > 0)"),
         (STORM, "(@ AND 1 / k > 0 OR 1 / k > 1)", "k > 0"),
         (STORM, "COALESCE(CAST(@ AS ANY)['a'], CAST(k AS ANY))", "k"),
+        (DRILL, "(SELECT NULLIF(@, 99))", "k"),
+        (DRILL, "coalesce(NULLIF(CASE WHEN @ = 1 THEN NULL END, 2).a, 1)", "k"),
         (HIVE, "substr(@, k, k)", "CAST(k AS STRING)"),
         (HIVE, "1 / (@)", "k"),
     ],

@@ -58,6 +58,8 @@ U = pa.table({"id": [2, 4], "v": ["two", "four"]})
             "FROM u LATERAL VIEW explode(map(v, id)) m AS k, x SELECT m.*",
             [("two", 2), ("four", 4)],
         ),
+        (HIVE, "SELECT sum(n) OVER (ORDER BY id ROWS 1 PRECEDING) FROM t", [(5,), (5,), (2,)]),
+        (HIVE, "SELECT id FROM t DISTRIBUTE BY s SORT BY id DESC", [(2,), (3,), (1,)]),
         (HIVE, "SELECT posexplode(xs) FROM t", [(0, 4), (1, 5)]),
         (
             STORM,
@@ -140,7 +142,8 @@ GUARD = "UPPER(kind) SIMILAR TO 'N+'"
         f"SELECT COUNT(*) FROM (SELECT @ AS v FROM t WHERE {GUARD}) WHERE v",
         f"SELECT COUNT(NULLIF({GUARD} AND @, FALSE)) FROM t",
         f"SELECT COUNT(CASE WHEN {GUARD} THEN @ END), MAX(CASE WHEN z = 1 THEN @ END) FROM t",
-        "SELECT COUNT(COALESCE(NULLIF(z = 0, FALSE), @)) / 2, MAX(COALESCE(NULLIF(z < 1, FALSE), @)) FROM t",
+        "SELECT COUNT(COALESCE(NULLIF(z = 0, FALSE), @)) / 2, "
+        "MAX(COALESCE(NULLIF(z < 1, FALSE), @)) FROM t",
         f"SELECT COUNT(@) FILTER (WHERE {GUARD}) FROM t",
         "SELECT COUNT(*) FROM t WHERE z IN (SELECT 1) AND @",
         "SELECT COUNT(*) FROM t, (VALUES (1)) u(y) WHERE z = y AND @",
@@ -166,9 +169,9 @@ def test_order_survives_the_steps_above_a_sort_on_many_threads():
         ("SELECT count(*) FROM t", [([], [])]),
         (
             "SELECT s FROM t WHERE id BETWEEN 1 AND 2.5",
-            [(["id", "s"], [">=(id, 1)", "<=(id, 2.5)"])],
+            [(["id", "s"], ["id >= 1", "id <= 2.5"])],
         ),
-        ("SELECT 1 FROM (SELECT id AS k, s FROM t) WHERE k = 1", [(["id"], ["=(id, 1)"])]),
+        ("SELECT 1 FROM (SELECT id AS k, s FROM t) WHERE k = 1", [(["id"], ["id = 1"])]),
         ("SELECT 1 FROM (SELECT id FROM t LIMIT 1) WHERE id = 1", [(["id"], [])]),
         (
             "SELECT r FROM (SELECT id, rank() OVER (ORDER BY n) r FROM t) WHERE id = 1",
@@ -176,11 +179,11 @@ def test_order_survives_the_steps_above_a_sort_on_many_threads():
         ),
         (
             "SELECT 1 FROM t LEFT JOIN u ON n = 1 AND v = 'x' WHERE s = 'a' AND u.id IS NULL",
-            [(["n", "s"], ["=(s, 'a')"]), (["id", "v"], ["=(v, 'x')"])],
+            [(["n", "s"], ["s = 'a'"]), (["id", "v"], ["v = 'x'"])],
         ),
         (
             "SELECT 1 FROM t WHERE n IN (SELECT id FROM u WHERE id > 1)",
-            [(["n"], []), (["id"], [">(id, 1)"])],
+            [(["n"], []), (["id"], ["id > 1"])],
         ),
     ],
 )
@@ -200,7 +203,7 @@ def test_an_open_table_has_every_name_that_the_query_uses():
 def test_explain_is_a_tree_in_the_users_names():
     assert explain(plan_of(STORM, "SELECT UPPER(s) AS u FROM t WHERE id > 1", t=T)) == (
         "LogicalProject(U=[UPPER(S)])\n"
-        "  LogicalFilter(condition=[>(ID, 1)])\n"
+        "  LogicalFilter(condition=[ID > 1])\n"
         "    EnumerableTableScan(table=[t], fields=[ID, S])"
     )
 

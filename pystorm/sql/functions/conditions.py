@@ -108,6 +108,8 @@ def condition(value: Expr, dialect: Dialect, clause: str) -> Expr:
 @function("IF", None, None, None)
 def _case(dialect: Dialect, *args: Expr) -> Expr:
     """Conditions and results in turn, then the default."""
+    if len(args) < 3 or len(args) % 2 == 0:
+        raise SqlError("Write CASE WHEN ... THEN ... END.")
     tests = [condition(test, dialect, "WHEN") for test in args[:-1:2]]
     *results, default = unify([*args[1::2], args[-1]], dialect)
     pairs = [arg for pair in zip(tests, results, strict=True) for arg in pair]

@@ -91,7 +91,7 @@ def _run(
     *args: Expr,
     last: str | None = None,
 ) -> Expr:
-    """`native` is RE2's way, if any. It has `args`, then RE2's pattern, its exceptions and `last`."""
+    """`native` is RE2's way, over `args`, then RE2's pattern, its exceptions and `last`."""
     python = f"java_regex_{name}({slots(len(args))})"
     python += "[1]" * (name == "extract")
     if not (regex and regex.re2 is not None and native):

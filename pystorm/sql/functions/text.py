@@ -129,6 +129,8 @@ def _position(dialect: Dialect, needle: Expr, value: Expr, start: Expr | None = 
         needle, value = (call("hex", VARCHAR, template, arg) for arg in (needle, value))
     if not start:
         return call("position", INT, "CAST(strpos($1, $0) AS INT)", needle, value)
+    if dialect.is_hive:
+        start = call("coalesce", BIGINT, "coalesce($0, 0)", start)
     template = (
         "CAST(CASE WHEN $0 || $1 IS NULL THEN NULL WHEN $2 < 1 OR $2 > length($1) THEN 0 "
         "ELSE coalesce(nullif(strpos(substr($1, $2), $0), 0) + $2 - 1, $2 * 0) END AS INT)"
