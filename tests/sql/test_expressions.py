@@ -211,6 +211,13 @@ def test_storm_functions(expression, expected):
         "unix_timestamp('2020-02-03')": None,
         "from_unixtime(0, 'YYYY')": REFUSED,
         "to_date('2020-01-02 03:04:05')": date(2020, 1, 2),
+        "parse_url('http://u@h:80/p?ak=1&k=2&k=3#r', 'HOST')": "h",
+        "parse_url('http://h/p?ak=1&k=2&k=3#r', 'QUERY', 'k')": "2",
+        "parse_url('http://h/p#r?x', 'QUERY')": None,
+        "parse_url('/p?k=1', 'PATH')": None,
+        "parse_url('http://h', 'host')": REFUSED,
+        "percentile_approx(big - big + 4, array(0.5, 1), 100)": [4.0, 4.0],
+        "percentile(big, 95)": REFUSED,
         "hour('03:04:05')": 3,
     }.items(),
 )

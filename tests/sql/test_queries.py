@@ -60,6 +60,7 @@ U = pa.table({"id": [2, 4], "v": ["two", "four"]})
         ),
         (HIVE, "SELECT sum(n) OVER (ORDER BY id ROWS 1 PRECEDING) FROM t", [(5,), (5,), (2,)]),
         (HIVE, "SELECT id FROM t DISTRIBUTE BY s SORT BY id DESC", [(2,), (3,), (1,)]),
+        (HIVE, "SELECT percentile(n, 0.5), percentile_approx(id, 0.75) FROM t", [(3.5, 2.5)]),
         (HIVE, "SELECT posexplode(xs) FROM t", [(0, 4), (1, 5)]),
         (
             STORM,

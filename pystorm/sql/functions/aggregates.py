@@ -14,10 +14,11 @@ from pystorm.sql.types import BIGINT, DOUBLE, SqlType
 _SPREADS = ("STDDEV", "STDDEV_POP", "STDDEV_SAMP", "VARIANCE", "VAR_POP", "VAR_SAMP")
 _LOGIC = {"BOOL_AND": "bool_and", "EVERY": "bool_and", "BOOL_OR": "bool_or"}
 _COLLECTORS = ("COLLECT_LIST", "COLLECT_SET")
+_PERCENTILES = ("PERCENTILE", "PERCENTILE_APPROX")
 _RANKS = ("ROW_NUMBER", "RANK", "DENSE_RANK", "PERCENT_RANK", "CUME_DIST")
 AGGREGATES = (
-    *("COUNT", "SUM", "AVG", "MIN", "MAX", "ANY_VALUE", "PERCENTILE"),
-    *(*_SPREADS, *_LOGIC, *_COLLECTORS),
+    *("COUNT", "SUM", "AVG", "MIN", "MAX", "ANY_VALUE"),
+    *(*_SPREADS, *_LOGIC, *_COLLECTORS, *_PERCENTILES),
 )
 ANALYTICS = (*_RANKS, "NTILE", "LAG", "LEAD", "FIRST_VALUE", "LAST_VALUE")
 
@@ -44,8 +45,10 @@ def aggregate(name: str, dialect: Dialect, args: list[Expr], distinct: bool) -> 
         present = " AND ".join(f"${i} IS NOT NULL" for i in range(len(args)))
         counted = f"CASE WHEN {present} THEN row({slots(len(args))}) END" if args else "*"
         return AggregateCall(function, tuple(args), BIGINT, _sql(function, counted), distinct)
-    if len(args) != 1 + (name == "PERCENTILE"):
-        raise SqlError(f"{name} takes {1 + (name == 'PERCENTILE')} argument, not {len(args)}.")
+    if name in _PERCENTILES:
+        return _percentile(name, dialect, args, distinct)
+    if len(args) != 1:
+        raise SqlError(f"{name} takes one argument, not {len(args)}.")
     value, template = args[0], _sql(function)
     result = BIGINT if name == "COUNT" else value.type
     if name in ("SUM", "AVG"):
@@ -62,17 +65,30 @@ def aggregate(name: str, dialect: Dialect, args: list[Expr], distinct: bool) -> 
     elif name in _COLLECTORS:
         result, distinct = t.array(value.type), distinct or name == "COLLECT_SET"
         template = f"coalesce(list_filter({_sql('list')}, lambda e: e IS NOT NULL), [])"
-    elif name in (*_SPREADS, "PERCENTILE"):
+    elif name in _SPREADS:
         value, result = cast(numbers(name, dialect, value)[0], DOUBLE, dialect), DOUBLE
-        if name == "PERCENTILE":
-            share = constant(args[1], "A percentile")
-            if not (args[1].type.is_numeric and 0 <= share <= 1):
-                raise SqlError("A percentile is a number from 0 to 1.")
-            template = _sql("quantile_cont", f"$0, {float(share)}")
-        elif "_" not in name:
+        if "_" not in name:
             function = function.replace("iance", "") + ("_pop" if dialect.is_hive else "_samp")
             template = _sql(function)
     return AggregateCall(function, (value,), result, template, distinct)
+
+
+def _percentile(name: str, dialect: Dialect, args: list[Expr], distinct: bool) -> AggregateCall:
+    """Both are exact, since an estimate would depend on the order in which rows arrive."""
+    if not 2 <= len(args) <= 2 + (name == "PERCENTILE_APPROX"):
+        raise SqlError(f"Write {name}(x, 0.95) or {name}(x, array(0.5, 0.95)).")
+    many = args[1].op == "array"
+    leaves = [part for part in args[1].walk() if part.op not in ("array", "cast", "raw")]
+    if not leaves or not all(
+        e.type.is_numeric and 0 <= constant(e, "A percentile") <= 1 for e in leaves
+    ):
+        raise SqlError("A percentile is a number from 0 to 1.")
+    shares = [float(leaf.value) for leaf in leaves]
+    template = _sql("quantile_cont", f"$0, {shares if many else shares[0]}")
+    value = cast(numbers(name, dialect, args[0])[0], DOUBLE, dialect)
+    return AggregateCall(
+        "percentile", (value,), t.array(DOUBLE) if many else DOUBLE, template, distinct
+    )
 
 
 def _total_type(name: str, of: SqlType, dialect: Dialect) -> SqlType:

@@ -12,6 +12,7 @@ from pystorm.sql.dialects import Dialect
 from pystorm.sql.errors import SqlError
 from pystorm.sql.expr import Expr, call, literal, slots
 from pystorm.sql.functions.registry import constant, function
+from pystorm.sql.functions.time_patterns import re2_literal
 from pystorm.sql.types import BOOLEAN, INT, VARCHAR, SqlType
 
 if TYPE_CHECKING:
@@ -149,3 +150,30 @@ def _split(_: Dialect, text: Expr, pattern: Expr) -> Expr:
     simple = simple and not re.search(r"(?<!\[)\^|\\[AbBG]", str(pattern.value))
     native = "string_split_regex($0, $2)" if simple else None
     return _run("split", _TEXTS, regex, native, text, pattern)
+
+
+_AUTHORITY = "[^/?#]*"
+# What follows `://`, with the part as its group.
+_URL_PARTS = {
+    "AUTHORITY": f"({_AUTHORITY})",
+    "USERINFO": f"({_AUTHORITY})@",
+    "HOST": rf"(?:{_AUTHORITY}@)?(\[[^\]]*\]|[^/?#:]*)",
+    "PATH": f"{_AUTHORITY}([^?#]*)",
+    "FILE": f"{_AUTHORITY}([^#]*)",
+    "QUERY": r"[^?#]*\?([^#]*)",
+    "REF": "[^#]*#(.*)",
+}
+
+
+@function("PARSE_URL", VARCHAR, VARCHAR, VARCHAR, optional=1)
+def _parse_url(_: Dialect, url: Expr, part: Expr, key: Expr | None = None) -> Expr:
+    """NULL if the URL has no such part, or no scheme."""
+    name, scheme = constant(part, "A URL's part"), "[A-Za-z][A-Za-z0-9+.-]*"
+    if name not in ("PROTOCOL", *_URL_PARTS) or (key and name != "QUERY"):
+        raise SqlError(f"Ask for PROTOCOL, {', '.join(_URL_PARTS)}, or for 'QUERY' and a key.")
+    pattern = f"^({scheme})://" if name == "PROTOCOL" else f"^{scheme}://{_URL_PARTS[name]}"
+    if key:
+        wanted = re2_literal(constant(key, "A query's key"))
+        pattern = rf"^{scheme}://[^?#]*\?(?:[^#]*?&)??{wanted}=([^&#]*)"
+    template = "CASE WHEN regexp_matches($0, $1) THEN regexp_extract($0, $1, 1) END"
+    return call("parse_url", VARCHAR, template, url, literal(pattern))

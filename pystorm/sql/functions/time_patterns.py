@@ -44,6 +44,10 @@ def to_local(utc: str, dialect: Dialect) -> str:
     return f"timezone('{dialect.time_zone}', timezone('UTC', {utc}))"
 
 
+def re2_literal(text: str) -> str:
+    return "".join(f"\\x{{{ord(character):x}}}" for character in text)
+
+
 def _pieces(pattern: str, dialect: Dialect) -> Iterator[tuple[str, str, str]]:
     """The field, if it is one, its code and its regex."""
     for match in re.finditer(r"([A-Za-z])\1*|'((?:[^']|'')*)'|.", pattern, re.DOTALL):
@@ -51,8 +55,7 @@ def _pieces(pattern: str, dialect: Dialect) -> Iterator[tuple[str, str, str]]:
             raise SqlError(f"The date pattern {pattern!r} has a quote that is never closed.")
         if not match[1]:
             text = match[0] if match[2] is None else match[2].replace("''", "'") or "'"
-            regex = "".join(f"\\x{{{ord(character):x}}}" for character in text)
-            yield "", text.replace("%", "%%"), regex
+            yield "", text.replace("%", "%%"), re2_literal(text)
             continue
         # To Hive, YYYY is the year that a week belongs to.
         name = match[0] if dialect.is_hive else match[0].replace("Y", "y")
