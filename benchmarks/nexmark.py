@@ -2,8 +2,9 @@
 
 python benchmarks/nexmark.py [QUERY ...] [--scale 1] [--repeat 3] [--no-peers]
 
-Both have two tasks to a step, are exactly-once and take a checkpoint each second. Our time is that
-of the whole command. Flink's JVM is warm, and its time leaves out planning and submitting.
+Both have two tasks to a step, are exactly-once and take a checkpoint each second. The clock runs
+from when the job is running to its last commit, and Flink's JVM is warm. The time of our whole
+command, with its processes' start and end, is shown too.
 Each result is compared with that of plain DuckDB.
 """
 
@@ -13,7 +14,7 @@ import tempfile
 from contextlib import ExitStack
 from functools import cache, partial
 from pathlib import Path
-from statistics import geometric_mean
+from statistics import geometric_mean, median
 
 import duckdb
 import racing
@@ -80,10 +81,10 @@ def attempt(query, data, table, execute):
     return secs
 
 
-def on_pystorm(peaks, path):
-    run = racing.run([*racing.PYSTORM, "sql", path, "--local"])
-    peaks.append(run.peak_mb)
-    return run.ended - run.launched
+def on_pystorm(runs, path):
+    command = [*racing.PYSTORM, "local", racing.HERE / "nexmark_job.py"]
+    runs.append(racing.run(command, env={"BENCH_SCRIPT": path}))
+    return runs[-1].secs
 
 
 def on_flink(jvm, path):
@@ -110,11 +111,13 @@ def main():
     data = generate(size)
     with ExitStack() as stack:
         flink = None if options.no_peers else start_flink(stack, queries.values(), size)
-        racing.heading("Query", "Rows", "pystorm, s", "Peak MB", "Flink 2.2, s", "Ratio")
+        racing.heading(
+            "Query", "Rows", "pystorm, s", "Whole, s", "Peak MB", "Flink 2.2, s", "Ratio"
+        )
         for name, query in queries.items():
-            peaks = []
+            runs = []
             ways = {
-                "pystorm": (our_table, partial(on_pystorm, peaks)),
+                "pystorm": (our_table, partial(on_pystorm, runs)),
                 "Flink": (flink_table, flink),
             }
             sides = [
@@ -123,7 +126,9 @@ def main():
             ours, *theirs = racing.interleave(sides, options.repeat).values()
             ratios += [secs / ours for secs in theirs]
             beside = (f"{theirs[0]:.2f}", f"{ratios[-1]:.2f}") if theirs else ("", "")
-            racing.row(name, size, f"{ours:.2f}", round(max(peaks)), *beside)
+            whole = median(run.ended - run.launched for run in runs)
+            peak = round(max(run.peak_mb for run in runs))
+            racing.row(name, size, f"{ours:.2f}", f"{whole:.2f}", peak, *beside)
     if ratios:
         print(f"Geometric mean: {geometric_mean(ratios):.2f}; lowest: {min(ratios):.2f}")
 
