@@ -98,6 +98,8 @@ def test_a_resumed_run_gives_no_second_result_for_a_window(cluster, tmp_path):
 
     assert sorted(written(tmp_path)) == [(1,), (4,)]
     assert described["dead_letters"]["count"] == 1
+    with pytest.raises(TopologyFailed, match=r"now a .*0:00:20.*its state is of a .*0:00:10"):
+        finish(cluster, query.replace("'10'", "'20'"), "N INT", tmp_path)
 
 
 @pytest.mark.parametrize(

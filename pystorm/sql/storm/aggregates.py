@@ -4,7 +4,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from pystorm.sql import plan as p
-from pystorm.sql.explain import explain
 from pystorm.sql.expr import Column, Expr, literal, ref
 from pystorm.sql.storm.feeds import ROWS
 from pystorm.sql.storm.flows import (
@@ -13,6 +12,7 @@ from pystorm.sql.storm.flows import (
     Flow,
     Input,
     Stages,
+    headline,
     listed,
     project,
     refusal,
@@ -46,7 +46,7 @@ class Grouping:
                     f"{each.function.upper()} cannot be kept up row by row. A stream has "
                     f"{listed(*map(str.upper, FUNCTIONS))}, each of one value.",
                 )
-        self._meaning = explain(step).partition("\n")[0]
+        self._meaning = headline(step)
         step, window = _over_windows(step)
         self._step, self.windowed = step, window
         bounds = {window.start, window.end} if window else set()

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from pystorm.sql import plan as p
 from pystorm.sql.errors import SqlError
+from pystorm.sql.explain import explain
 from pystorm.sql.expr import TRUE, Column, Expr, quote_name, ref
 from pystorm.sql.storm import select
 from pystorm.sql.storm.buckets import BUCKET
@@ -102,6 +103,12 @@ class Stages:
 
 def refusal(what: p.Plan | Expr, reason: str) -> SqlError:
     return what.at.error(reason) if what.at else SqlError(reason)
+
+
+def headline(step: p.Plan) -> str:
+    """The step in words, with the windows below it, whose bounds it may keep in its state."""
+    steps = [step, *(each for each in step.walk() if isinstance(each, p.Windowed))]
+    return " over ".join(explain(each).partition("\n")[0] for each in steps)
 
 
 def shelf_schema(types: Mapping[str, SqlType]) -> pa.Schema:

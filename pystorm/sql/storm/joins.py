@@ -11,6 +11,7 @@ from pystorm.sql.storm.flows import (
     Flow,
     Input,
     Stages,
+    headline,
     listed,
     refusal,
     same,
@@ -163,7 +164,7 @@ class Joining:
 
     def _meaning(self) -> str:
         columns = listed(*(column.name for side in self._sides for column in side.columns))
-        return f"{self._step.kind} join on {self._step.condition} of {columns}"
+        return f"{headline(self._step)} of {columns}"
 
 
 def _is_key(each: Comparison) -> bool:
