@@ -158,7 +158,7 @@ def test_hdfs_as_source_and_sink_with_only_closed_files_followed(tmp_path, clust
 
 def test_the_manuals_first_script_runs_as_it_is_shown(tmp_path):
     page = (ROOT / "docs" / "sql.md").read_text()
-    data, script, output = re.findall(r"```(?:csv|sql|json)\n(.*?)```", page, re.DOTALL)[:3]
+    data, script, output = re.findall(r"```(?:text|sql|json)\n(.*?)```", page, re.DOTALL)[:3]
     (tmp_path / "orders.csv").write_text(data)
     (tmp_path / "large.sql").write_text(script)
 
