@@ -179,7 +179,7 @@ class Operands(Reader):
             or (following == TokenType.DASH and not self.peek(2))
         ):
             self._advance()
-            return constant(self.interval())
+            return constant(self._interval())
         if word in ("ARRAY", "MAP") and self.peek(1) == "[":
             self._advance()
             return self._call(word, *self.listed(self.value, "[", "]"))
@@ -208,7 +208,7 @@ class Operands(Reader):
             "CASE OF" if subject else "CASE", *[subject] * bool(subject), *branches, default
         )
 
-    def interval(self) -> Expr:
+    def _interval(self) -> Expr:
         sign = "-" * self.accept("-")
         text = (sign + str(self.literal())).replace("--", "")
         first = last = self._unit(_INTERVAL_UNITS)

@@ -62,10 +62,6 @@ class AggregateCall:
         template = self.template.format(distinct="DISTINCT " * self.distinct, suffix=suffix)
         return Expr(op, self.type, (*args, *operands), None, template, repeats=True)
 
-    @property
-    def sql(self) -> str:
-        return self.expression().sql
-
 
 @dataclass(frozen=True)
 class SortKey:

@@ -84,12 +84,6 @@ class Reader(Parser):
         if not self.done:
             raise self.unexpected("the end of the statement")
 
-    def rest(self) -> str:
-        """The remaining text, as written."""
-        text = self.statement.text[self._tokens[self._index - 1].end + 1 if self._index else 0 :]
-        self._retreat(self._tokens_size)
-        return text.strip()
-
     def name(self) -> str:
         token = self._curr
         quoted = token.token_type == TokenType.IDENTIFIER

@@ -31,9 +31,11 @@ DEPARTURES = {
     "a needless part fails": r"(IS NULL|NULL AS| AND | OR ).*\| ('.*' cannot be|Division).*\|",
     "the peer refuses, and we answer": r"\| \[.*\| .*Unsafe compares",
     "the peer breaks, and we answer": (
-        r"\| \[.*\| .*(slot value|Unable to execute|MapRedTask|IndexOutOfBounds|evaluating.*lpad)"
+        r"\| \[.*\| .*(slot value|Unable to execute|MapRedTask|IndexOutOfBounds|evaluating.*lpad"
+        r"|Character N)"
     ),
     "a number as text": r"CAST\((m|d|0.25|\(.*) AS VARCHAR\).*\| (\[\(\d+,|.*E0|.*\D\.\d)",
+    "a quotient's places": r" / .*\| \[\(Decimal\('(-?[\d.]{6}).*\| \[\['\1",
     "a cast inside CASE cuts": r"CASE.*VARCHAR\(3\)",
     "a year of five digits has no plus sign": r"from_unixtime.*\|.*\|.*\+\d{5}",
     "OVERLAY fails on a negative length": r"\| OVERLAY cannot",
@@ -41,7 +43,7 @@ DEPARTURES = {
     "a map's key is never NULL": r"\| Map keys can not be NULL",
     "NULL in an array is not the word": r"concat_ws.*\|.*\|.*null",
     "a search for empty text": r"(instr\(.*(''|s)|(locate|POSITION)\((''|s)).*\| \[\[.[01].\]\]",
-    "a bad replacement is refused at once": r"Refused: The replacement",
+    "a missing group is refused at once": r"Refused: The (replacement|regex .* has no group)",
     "NULLIF compares as = does": r"NULLIF\((FLOOR|ROUND|CEIL).*\| \[\[None",
 }
 
