@@ -29,7 +29,9 @@ from sql_samples import KINDS, TABLE, sample
 DEPARTURES = {
     "overflow fails": r"\| (Overflow|Type (DOUBLE|\w*INT)|Could not c|Casting value).*\|",
     "a needless part fails": r"(IS NULL|NULL AS| AND | OR ).*\| ('.*' cannot be|Division).*\|",
-    "the peer refuses, and we answer": r"\| \[.*\| .*Unsafe compares",
+    "a needless part is skipped": r"ARRAY\[.*\]\[(0|\(-\d\))\].*\| \[\(None,\)\] \| java",
+    "a part beside NULL fails": r"\| (\S+ has no logarithm|Division by zero)\. \| \[\[None",
+    "the peer refuses, and we answer": r"\| \[.*\| .*(Unsafe compares|SqlParseException)",
     "the peer breaks, and we answer": (
         r"\| \[.*\| .*(slot value|Unable to execute|MapRedTask|IndexOutOfBounds|evaluating.*lpad"
         r"|Character N)"
