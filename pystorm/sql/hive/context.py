@@ -123,6 +123,7 @@ class Context:
         self, tasks: Iterable[Callable[[Values], T]], tally: Tally
     ) -> Generator[T, None, None]:
         """The tasks' results, in order. Only a few are worked out ahead of their turn."""
+        threads = self.state.threads
         running: deque[tuple[Future[T], Values]] = deque()
 
         def finish() -> T:
@@ -136,8 +137,8 @@ class Context:
                 self.job.check()
                 values = self.values()
                 running.append((self.state.pool.submit(task, values), values))
-                # The first results come at once, as a LIMIT may need no more.
-                if len(running) > min(number // 2, 2 * self.state.threads):
+                # The lead grows slowly, as a LIMIT may need only the first result.
+                if len(running) >= threads + min(number // 4, threads):
                     yield finish()
             while running:
                 yield finish()
