@@ -71,21 +71,17 @@ class StrictJson(serde.SerDe):
             values.query("SELECT count(json_type(x)) FROM given", objects)
             return []
         known = [self._spellings.get(key, frozenset([key])) for key in keys]
-        found = values.query(_extraction(known, [each.type for each in fields]), objects)
-        missing = [
-            flags(texts.is_null()) for texts in found if texts.null_count > objects.null_count
+        types = [each.type for each in fields]
+        *found, others = values.query(_extraction(known, types), objects)
+        used = others.flatten().unique()
+        folded = pc.utf8_lower(used)
+        spelled = [
+            each.union(used.filter(pc.equal(folded, key.lower())).to_pylist())
+            for key, each in zip(keys, known, strict=True)
         ]
-        if missing:
-            lacking = objects.filter(np.logical_or.reduce(missing))
-            (used,) = values.query("SELECT DISTINCT unnest(json_keys(x)) FROM given", lacking)
-            folded = pc.utf8_lower(used)
-            spelled = [
-                each.union(used.filter(pc.equal(folded, key.lower())).to_pylist())
-                for key, each in zip(keys, known, strict=True)
-            ]
-            if spelled != known:
-                self._spellings.update(zip(keys, spelled, strict=True))
-                found = values.query(_extraction(spelled, [each.type for each in fields]), objects)
+        if spelled != known:
+            self._spellings.update(zip(keys, spelled, strict=True))
+            *found, _ = values.query(_extraction(spelled, types), objects)
         return found
 
     def _value(self, texts: Any, of: SqlType, name: str, values: Values) -> Any:
@@ -155,7 +151,7 @@ def _starting(texts: Any, bracket: str) -> Any:
 
 
 def _extraction(spellings: Sequence[frozenset[str]], types: Sequence[SqlType]) -> str:
-    """A query that parses each object once."""
+    """A query for the values and, where one is lacking, for all of the object's keys."""
     keys = sorted(frozenset().union(*spellings), reverse=True)
     pointers = (quote_text("/" + key.replace("~", "~0").replace("/", "~1")) for key in keys)
     as_json = any(each.is_nested for each in types)
@@ -165,7 +161,12 @@ def _extraction(spellings: Sequence[frozenset[str]], types: Sequence[SqlType]) -
         choices = (f"(found[{at}]{unquote})" for at, key in enumerate(keys, 1) if key in spelled)
         items.append(f"coalesce({', '.join(choices)})")
     found = f"json_extract{'' if as_json else '_string'}(x, [{', '.join(pointers)}])"
-    return f"SELECT {', '.join(items)} FROM (SELECT {found} AS found FROM given)"
+    named = ", ".join(f"{item} AS v{at}" for at, item in enumerate(items))
+    lacking = " OR ".join(f"v{at} IS NULL" for at in range(len(items)))
+    return (
+        f"SELECT * EXCLUDE (x), CASE WHEN {lacking} THEN json_keys(x) END "
+        f"FROM (SELECT x, {named} FROM (SELECT x, {found} AS found FROM given))"
+    )
 
 
 def _exact(objects: Any, columns: Sequence[Field]) -> Any:
