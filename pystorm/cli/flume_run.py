@@ -22,8 +22,6 @@ from pystorm.worker.host import GC_THRESHOLDS
 logger = logging.getLogger("pystorm.flume")
 
 _LOOK_SECS = 0.25
-_BATCH_SECS_AT_STOP = 3.0
-_BATCH_SECS_AT_RELOAD = 60.0
 
 
 class AgentCluster(LocalCluster):
@@ -91,7 +89,7 @@ class Runner:
     def stop(self) -> None:
         assert self.agent
         logger.info("Agent %r is stopping.", self.agent.plan.name)
-        self._stop(self.agent.channels, _BATCH_SECS_AT_STOP)
+        self._stop(self.agent.channels)
         if lost := sum(len(piece.events) for each in self._unsaved.values() for piece in each):
             raise PystormError(
                 f"{lost} undelivered events could not be saved. Those from files or Kafka will be "
@@ -107,14 +105,18 @@ class Runner:
                 self._cluster.wait(plan.name, 0.01)
         logger.info("Agent %r has started.", plan.name)
 
-    def _stop(self, drained: Collection[str], batch_secs: float) -> None:
+    def _stop(self, drained: Collection[str]) -> None:
         agent, signals = self.agent, len(self._signals)
         assert agent
         # A paused source is not called, and so would not hear that it is to stop.
         self._cluster.activate(agent.plan.name)
         agent.stop_sources()
-        agent.drain(drained, lambda: len(self._signals) > signals)
-        agent.stop_sinks(batch_secs)
+
+        def hurried() -> bool:
+            return len(self._signals) > signals
+
+        agent.drain(drained, hurried)
+        agent.stop_sinks(hurried)
         self._close()
 
     def _close(self) -> None:
@@ -144,7 +146,7 @@ class Runner:
             logger.warning("%s", warning)
         assert self.agent
         left = [self.agent.channels[name] for name in self.agent.channels_left_by(plan)]
-        self._stop([channel.name for channel in left], _BATCH_SECS_AT_RELOAD)
+        self._stop([channel.name for channel in left])
         for channel in left:
             if channel.size:
                 logger.warning(

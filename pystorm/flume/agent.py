@@ -26,9 +26,11 @@ logger = logging.getLogger("pystorm.flume")
 
 DRAIN_SECS = 30.0
 _SOURCES_SECS = 10.0
-_CLOSE_SECS = 60.0
+_CLOSE_SECS = 90.0
+_HURRIED_SECS = 3.0
 _SAVE_AFTER_SECS = 1.0
 _LOOK_SECS = 0.01
+_ROOMY = {"capacity": 20_000, "transaction_capacity": 10_000, "byte_capacity": 16 << 20}
 _SETTINGS = {
     "topology.workers": 1,
     # No tuple travels, so the engine need not keep waking to flush any.
@@ -44,9 +46,7 @@ class Agent:
     def __init__(self, plan: AgentPlan, file: Path) -> None:
         self.plan = plan
         self._file = file
-        self.channels: dict[str, Channel] = {
-            name: part.build() for name, part in plan.channels.items()
-        }
+        self.channels = {name: self._channel(part) for name, part in plan.channels.items()}
         self._saved: dict[str, Saved] = {}
         self._resources = ExitStack()
         self._outlets = {
@@ -161,13 +161,20 @@ class Agent:
             )
             _wait(done, DRAIN_SECS - _SAVE_AFTER_SECS)
 
-    def stop_sinks(self, batch_secs: float) -> None:
-        """A batch that is still in flight after `batch_secs` counts as undelivered."""
+    def stop_sinks(self, hurried: Callable[[], bool]) -> None:
+        """A batch in flight may be delivered already, so its answer is worth waiting for."""
         inlets = self._inlets.values()
         for inlet in inlets:
             inlet.stop()
-        _wait(lambda: not any(inlet.delivering for inlet in inlets), batch_secs)
-        _wait(lambda: all(each.closed.is_set() or each.delivering for each in inlets), _CLOSE_SECS)
+
+        def closed(or_in_flight: bool = False) -> bool:
+            return all(
+                each.closed.is_set() or (or_in_flight and each.delivering) for each in inlets
+            )
+
+        if not _wait(closed, _HURRIED_SECS):
+            logger.info("Waiting for the sinks. Another Ctrl-C or SIGTERM may repeat a batch.")
+            _wait(lambda: closed(hurried()), _CLOSE_SECS)
 
     def close(self) -> Unsaved:
         """Save what is left, so that the sources' positions may pass it. Returns what was not."""
@@ -177,6 +184,21 @@ class Agent:
                 if size := self.channels[name].size:
                     logger.info("Channel %r keeps %d events for the next start.", name, size)
             return self._save(final=True)
+
+    def _channel(self, part: Part) -> Channel:
+        """Flume keeps a memory channel small as a crash loses it, and never syncs a file. Where a
+        crash loses nothing and no size is set, there is room to sync for many events at once."""
+        sources = [self.plan.sources[name].source.factory for name in self._feeding(part.name)]
+        sinks = [
+            each.sink.factory for each in self.plan.sinks.values() if each.channel == part.name
+        ]
+        roomy = (
+            (part.type, part.arguments, len(sinks)) == ("memory", {}, 1)
+            and getattr(sinks[0], "syncs", False)
+            and all(getattr(source, "rereads", False) for source in sources)
+        )
+        channel: Channel = part.build(**_ROOMY if roomy else {})
+        return channel
 
     def _feeding(self, channel: str) -> list[str]:
         return [name for name, each in self.plan.sources.items() if channel in each.channels]

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping
+from itertools import product
 
 from pystorm.flume.parts import part_of
 from pystorm.flume.plan import AgentPlan, GroupPlan, Part, SinkPlan, SourcePlan
@@ -32,6 +33,7 @@ def checked(agent: Agent, report: Report) -> AgentPlan:
     sinks = {name: checker.sink(each) for name, each in agent.listed["sinks"].items()}
     groups = {name: checker.group(each) for name, each in agent.listed["sinkgroups"].items()}
     checker.leftovers()
+    checker.kafka_loops(sources, sinks)
     report.check()
     if not sources and not sinks:
         raise InvalidTopology(f"{report.path} lists no source and no sink for {agent.name}.")
@@ -117,6 +119,27 @@ class _Checker:
         for name in self._fed - self._drained:
             line = self._agent.listed["channels"][name].line
             self._report.warn(line, f"no sink drains the channel {name}, so it will fill up.")
+
+    def kafka_loops(
+        self, sources: Mapping[str, SourcePlan | None], sinks: Mapping[str, SinkPlan | None]
+    ) -> None:
+        for source, sink in product(filter(None, sources.values()), filter(None, sinks.values())):
+            reading, writing = source.source.arguments, sink.sink.arguments
+            if (
+                source.source.type == sink.sink.type == "kafka"
+                and sink.channel in source.channels
+                and not source.interceptors
+                and reading.get("set_topic_header", True)
+                and writing.get("allow_topic_override", True)
+                and reading.get("topic_header", "topic") == writing.get("topic_header", "topic")
+            ):
+                section = self._agent.listed["sinks"][sink.sink.name]
+                self._report.warn(
+                    section.settings["type"].line,
+                    f"{section.name} writes each record to the topic that it was read from, as in "
+                    "Flume: without end, if the cluster is the same. If that is not meant, add: "
+                    f"{section.prefix}.allowTopicOverride = false",
+                )
 
     def _unlisted(self, section: Section, listing: str, hint: str, whole: bool = True) -> None:
         """A whole component may have been switched off on purpose. A stray key is a slip."""

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING, Self
 
 from pystorm.flume.channels.channel import Channel
 from pystorm.flume.groups import Processor, Turns
+from pystorm.flume.outlet import Letters
 from pystorm.flume.trouble import Trouble
+from pystorm.topology.errors import PystormError
 
 if TYPE_CHECKING:
     from pystorm.flume.sink import Sink
@@ -32,7 +34,8 @@ class Group:
 class Inlet:
     def __init__(self, name: str, channel: Channel, group: Group) -> None:
         self.name, self.channel, self._group = name, channel, group
-        self.delivering = self._stopping = False
+        self.delivering = False
+        self._stopping = threading.Event()
         self.closed = threading.Event()
         self.closed.set()
         self._sink: Sink | None = None
@@ -49,14 +52,14 @@ class Inlet:
 
     def stop(self) -> None:
         """Have the sink closed, after the batch in hand."""
-        self._stopping = True
+        self._stopping.set()
         self._wake()
 
     def serve(self) -> float | None:
         """Returns when to come again, unless woken."""
         if not (sink := self._sink):
             return None
-        if self._stopping:
+        if self._stopping.is_set():
             self.close()
             return None
         try:
@@ -96,7 +99,7 @@ class Inlet:
             return
         count, began, self.delivering = len(taken.events), time.monotonic(), True
         try:
-            sink.store_dead_letters(sink.transact(taken.events))
+            self._keep(sink, sink.transact(taken.events))
         except Exception as error:
             channel.rollback(taken)
             with group.lock:
@@ -112,3 +115,13 @@ class Inlet:
             sink.report_counts(channel.name, secs=secs, executed=count, acked=count)
         finally:
             self.delivering = False
+
+    def _keep(self, sink: "Sink", letters: Letters) -> None:
+        """The rest of their batch is delivered, and each rollback would deliver it once more."""
+        while True:
+            try:
+                return sink.store_dead_letters(letters)
+            except PystormError as error:
+                self._trouble.met(error)
+                if self._stopping.wait(_RETRY_TICK_SECS):
+                    raise

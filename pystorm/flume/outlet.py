@@ -5,11 +5,18 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
+from typing import Any
 
-from pystorm.flume.events import Events
+from pystorm.flume.events import Events, Headers
 from pystorm.topology.components import Spout
+from pystorm.topology.errors import PystormError
+from pystorm.topology.limits import MAX_TUPLE_BYTES
 
 _ROOM_SECS = 3.0
+_TOO_LARGE = f"The event is over the limit of a tuple, {MAX_TUPLE_BYTES >> 20} MiB."
+
+Letters = list[tuple[list[Any], str]]
+"""Dead letters: the headers and body of each, and the reason."""
 
 
 class Refused(Exception):
@@ -47,6 +54,9 @@ class Outlet(ABC):
     @abstractmethod
     def feed(self, events: Events, receipt: Receipt) -> None:
         """On the spout's thread. They are at risk from now on, and `push` passes them on."""
+
+    def replay(self, letters: Letters, receipt: Receipt) -> None:
+        self.feed(events_in(letters), receipt)
 
     @abstractmethod
     def push(self) -> bool:
@@ -89,8 +99,14 @@ class TupleOutlet(Outlet):
                 events, receipt = self._waiting.popleft()
             except IndexError:
                 return True
-            columns = list(map(dict, events.each_headers())), events.bodies
-            self._spout.emit_columns(columns, [receipt] * len(events))
+            try:
+                fitting = self._fitting(events)
+            except PystormError:
+                self._waiting.appendleft((events, receipt))
+                raise
+            columns = list(map(dict, fitting.each_headers())), fitting.bodies
+            self._spout.emit_columns(columns, [receipt] * len(fitting))
+            receipt.add(len(fitting) - len(events))
 
     def pause(self, paused: bool) -> None:
         """Nothing is pushed, so puts find no room."""
@@ -99,3 +115,26 @@ class TupleOutlet(Outlet):
         """A spout that has stopped cannot emit."""
         for headers, body in last:
             self._spout.dead_letter([dict(headers), body], "It was read as the topology stopped.")
+
+    def _fitting(self, events: Events) -> Events:
+        """The others become dead letters."""
+        if all(_fits(headers, max(bodies, key=len)) for headers, bodies in events.runs()):
+            return events
+        fit = [_fits(*event) for event in events]
+        others = events.where([not each for each in fit])
+        self._spout.store_dead_letters(letters_of(others, _TOO_LARGE))
+        return events.where(fit)
+
+
+def letters_of(events: Events, reason: str) -> Letters:
+    return [([dict(headers), body], reason) for headers, body in events]
+
+
+def events_in(letters: Letters) -> Events:
+    return Events.of((headers, body) for (headers, body), _ in letters)
+
+
+def _fits(headers: Headers, body: bytes) -> bool:
+    """Headers count as the most that they can take once packed."""
+    characters = sum(map(len, headers)) + sum(map(len, headers.values()))
+    return len(body) + 4 * characters + 16 * len(headers) + 16 <= MAX_TUPLE_BYTES

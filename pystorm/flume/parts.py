@@ -111,12 +111,8 @@ class _Reading:
                 self._error(self._line, f"the {self._type} {self._kind} needs {name}. Add it.")
 
     def limit_batch(self, most: int, channel: str) -> None:
-        if "batch_size" not in self._parameters:
-            return
-        if "batch_size" not in self._arguments:
-            if (self._parameters["batch_size"].default or 0) > most:
-                self._arguments["batch_size"] = most
-        elif self._arguments["batch_size"] > most:
+        """One that is not set needs no check, as no take is larger than a transaction."""
+        if self._arguments.get("batch_size", 0) > most:
             setting = self._origins["batch_size"]
             self._error(
                 setting.line,

@@ -4,18 +4,18 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 from pystorm.flume.channels.channel import Channel, Full
 from pystorm.flume.channels.memory import MemoryChannel
 from pystorm.flume.events import Events
-from pystorm.flume.outlet import Outlet, Receipt, Refused
+from pystorm.flume.outlet import Letters, Outlet, Receipt, Refused, events_in, letters_of
 from pystorm.flume.selectors import Selector
 from pystorm.flume.trouble import Trouble
 from pystorm.topology.components import Spout
+from pystorm.topology.errors import PystormError
 
 Interceptor = Callable[[Events], Events]
-Letters = list[tuple[list[Any], str]]
 
 _UNROUTABLE = "The selector maps its header to no channel, and has no default."
 _WARN_SECS = 10.0
@@ -73,9 +73,13 @@ class ChannelOutlet(Outlet):
             self._take_step(step, None, self._patience_secs(step))
 
     def feed(self, events: Events, receipt: Receipt) -> None:
-        steps = list(self._steps(events))
-        receipt.add(len(steps))
-        self._waiting.extend((step, receipt) for step in steps)
+        self._queue(list(self._steps(events)), receipt)
+
+    def replay(self, letters: Letters, receipt: Receipt) -> None:
+        """Those that found no channel have been through the interceptors."""
+        fresh = events_in([each for each in letters if each[1] != _UNROUTABLE])
+        others = events_in([each for each in letters if each[1] == _UNROUTABLE])
+        self._queue([*self._steps(fresh), *self._routed(others, [])], receipt)
 
     def push(self) -> bool:
         """It never waits, so that the source hears of what has settled meanwhile."""
@@ -100,6 +104,10 @@ class ChannelOutlet(Outlet):
         finally:
             self.closed.set()
 
+    def _queue(self, steps: list[_Put | Letters], receipt: Receipt) -> None:
+        receipt.add(len(steps))
+        self._waiting.extend((step, receipt) for step in steps)
+
     def _push(self) -> bool:
         while self._waiting:
             step, receipt = self._waiting[0]
@@ -122,9 +130,11 @@ class ChannelOutlet(Outlet):
             self._spout.wake()
 
     def _steps(self, events: Events) -> Iterator[_Put | Letters]:
-        """Puts that fit a transaction, the required first, and then any dead letters."""
         letters: Letters = []
-        events = self._intercept(events, letters)
+        return self._routed(self._intercept(events, letters), letters)
+
+    def _routed(self, events: Events, letters: Letters) -> Iterator[_Put | Letters]:
+        """Puts that fit a transaction, the required first, and then any dead letters."""
         for start in range(0, len(events), self.put_limit):
             part = (
                 events[start : start + self.put_limit] if len(events) > self.put_limit else events
@@ -132,7 +142,7 @@ class ChannelOutlet(Outlet):
             routes = self._selector.routes(part, list(self._channels))
             for channel, chosen, required in sorted(routes, key=lambda route: not route.required):
                 if channel is None:
-                    letters += (([dict(headers), body], _UNROUTABLE) for headers, body in chosen)
+                    letters += letters_of(chosen, _UNROUTABLE)
                 else:
                     yield _Put(self._channels[channel], chosen, required)
         if letters:
@@ -150,7 +160,7 @@ class ChannelOutlet(Outlet):
                 halves = events[:half], events[half:]
                 return Events.joined([self._intercept(each, letters) for each in halves])
             reason = f"An interceptor raised {type(error).__name__}: {error}"
-            letters += (([dict(headers), body], reason) for headers, body in events)
+            letters += letters_of(events, reason)
             return Events([])
 
     def _patience_secs(self, step: _Put | Letters) -> float:
@@ -195,5 +205,5 @@ class ChannelOutlet(Outlet):
     def _keep(self, letters: Letters) -> None:
         try:
             self._spout.store_dead_letters(letters)
-        except OSError as error:
-            raise Refused(f"Dead letters cannot be stored: {error}") from None
+        except PystormError as error:
+            raise Refused(str(error)) from None

@@ -1,10 +1,11 @@
 """The base of Flume's sinks: bolts that take the fields `headers` and `body`."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from pystorm.flume.events import Events, Headers
+from pystorm.flume.outlet import Letters, Receipt, events_in, letters_of
 from pystorm.topology.components import Bolt
 from pystorm.topology.context import Context
 from pystorm.topology.errors import InvalidTopology
@@ -20,6 +21,8 @@ class Sink(Bolt):
     """The hooks all run on one thread. An input with no `headers` field has none."""
 
     batch_size: int = 100
+    syncs = False
+    """Each batch costs it a sync."""
     retry = Retry(forever_on=(Exception,))
     inlet: "Inlet | None" = None
     """An agent sets this on the template."""
@@ -43,11 +46,14 @@ class Sink(Bolt):
 
     def reject(self, headers: Headers, body: bytes, reason: str) -> None:
         """In `deliver`: keep an event that can never be delivered as a dead letter."""
-        self._rejected.append(([dict(headers), body], reason))
+        self.reject_all(Events([body], headers), reason)
 
-    def transact(self, events: Events) -> list[tuple[list[Any], str]]:
+    def reject_all(self, events: Events, reason: str) -> None:
+        self._rejected += letters_of(events, reason)
+
+    def transact(self, events: Events) -> Letters:
         """Deliver. Returns the dead letters, so that a batch that rolls back leaves none."""
-        self._rejected: list[tuple[list[Any], str]] = []
+        self._rejected: Letters = []
         self.deliver(events)
         return self._rejected
 
@@ -76,6 +82,10 @@ class Sink(Bolt):
                 self.dead_letter([headers, body], str(error))
         for values, reason in self.transact(Events.of(events)) if events else ():
             self.dead_letter(values, reason)
+
+    def replay_stored(self, records: Letters, done: Callable[[], None]) -> None:
+        assert self.inlet, "They are an agent's."
+        self.inlet.channel.carry(events_in(records), Receipt(done))
 
     def attend(self, input_ended: bool) -> float | None:
         secs = self.inlet.serve() if self.inlet else self.tick()

@@ -1,11 +1,11 @@
 """The base of Flume's sources: spouts with the fields `headers` and `body`."""
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from pystorm.flume.events import Events
-from pystorm.flume.outlet import Outlet, Receipt, TupleOutlet
+from pystorm.flume.outlet import Letters, Outlet, Receipt, TupleOutlet
 from pystorm.topology.components import Spout
 from pystorm.topology.context import Context
 from pystorm.topology.errors import InvalidTopology
@@ -24,6 +24,8 @@ class Source(Spout):
     finite = False
     idle_secs = 0.25
     """After `read` has found nothing, rests grow to this. `wake` ends one."""
+    rereads = False
+    """It has positions, so a crash loses nothing of what it has put in a memory channel."""
     outlet: Outlet | None = None
     """An agent sets this on the template."""
 
@@ -77,6 +79,10 @@ class Source(Spout):
             self._stop()
         elif self._outlet.push() and len(self._unsettled) < _MOST_UNSETTLED:
             self._read()
+
+    def replay_stored(self, records: Letters, done: Callable[[], None]) -> None:
+        self._outlet.replay(records, Receipt(done))
+        self.wake()
 
     def ack(self, tup_id: Receipt) -> None:
         tup_id.add(-1)

@@ -2,7 +2,15 @@
 
 import reprlib
 import time
-from collections.abc import Hashable, Iterable, Iterator, Mapping, MutableMapping, Sequence
+from collections.abc import (
+    Callable,
+    Hashable,
+    Iterable,
+    Iterator,
+    Mapping,
+    MutableMapping,
+    Sequence,
+)
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -20,6 +28,7 @@ DEFAULT_STREAM = "default"
 TICK_COMPONENT = "__system"
 TICK_STREAM = "__tick"
 SET_ASIDE_STREAM = "__set_aside"
+STORED_STREAM = "__stored"
 BATCH_HOOKS = "process_rows", "process_columns", "process_arrow"
 
 
@@ -92,6 +101,11 @@ class Component(Inherited):
     def store_dead_letters(self, records: Iterable[tuple[Sequence[Any], str]]) -> None:
         """From any thread: keep values with their reasons now, or raise. No checkpoint waits."""
         self._pystorm.store_dead_letters(records)
+
+    def replay_stored(self, records: list[tuple[list[Any], str]], done: Callable[[], None]) -> None:
+        """Define this to have what `store_dead_letters` has kept replayed. Call `done`, from any
+        thread, once all are safe: until then the next run gets them too."""
+        raise NotImplementedError
 
     def wake(self) -> None:
         """From any thread: have a spout's `next_tuple`, or a bolt's `attend`, called soon."""

@@ -19,6 +19,7 @@ from pystorm.state.dead_letters import DeadLetter, FileName, Owner, encode_lette
 from pystorm.topology.components import (
     DEFAULT_STREAM,
     SET_ASIDE_STREAM,
+    STORED_STREAM,
     defines,
     is_async,
 )
@@ -186,7 +187,8 @@ class Task(Emitter):
     def store_dead_letters(self, records: Iterable[tuple[Any, str]]) -> None:
         """These never travel, so the limit of a tuple's size does not hold."""
         rows = (([Raw(pack(value)) for value in values], reason) for values, reason in records)
-        if letters := [self._record_letter(*row) for row in rows]:
+        stream = STORED_STREAM if defines(self._declared.template, "replay_stored") else None
+        if letters := [self._record_letter(*row, stream) for row in rows]:
             self.host.dead_letters.write(self.owner, letters)
             with self.lock:
                 self.stats.dead_letters += len(letters)
@@ -240,6 +242,10 @@ class Task(Emitter):
                 raise PystormError("The topology is ending.")
             letters = store.read_replay(name)
             rows = [unpack(letter.values) for letter in letters]
+            if letters and letters[0].stream == STORED_STREAM:
+                records = [(row, each.error) for each, row in zip(letters, rows, strict=True)]
+                self.component.replay_stored(records, partial(store.replayed, name))
+                return []
             if not all(
                 self.fits(each.source, each.stream, row)
                 for each, row in zip(letters, rows, strict=True)

@@ -2,17 +2,26 @@
 
 import errno
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
+from click.testing import CliRunner
 
 from flume_agents import Keeper, Script, agent_text, numbered, running
-from pystorm import InvalidTopology
+from pystorm import InvalidTopology, PystormError
+from pystorm.cli.dead_letters import dead_letters
+from pystorm.flume import agent
 from pystorm.flume.channels import log
+from pystorm.flume.channels.channel import Channel
+from pystorm.flume.config import read_config
 from pystorm.flume.events import Events
 from pystorm.flume.outlet import Refused
+from pystorm.state.dead_letters import DeadLetters
 from pystorm.storage.folder import Folder
-from support import Rows, chain, wait_for
+from pystorm.topology.limits import MAX_TUPLE_BYTES
+from pystorm.topology.settings import read_settings
+from support import Rows, Shared, chain, wait_for
 
 
 def simple(kind="memory", *more, channel="c"):
@@ -264,3 +273,128 @@ def test_racing_sources_and_flaky_sinks_deliver_each_event_once(tmp_path, monkey
         wait_for(lambda: all(each.positions[-1] == 4000 for each in sources.values()))
 
     assert sorted(kept["k"].bodies + kept["l"].bodies) == sorted(numbered(8500))
+
+
+class Slow(Keeper):
+    """Its peer has each batch at once, and answers when `answer` is set."""
+
+    def __init__(self):
+        super().__init__()
+        self.answer = Shared()
+
+    def deliver(self, events):
+        super().deliver(events)
+        wait_for(lambda: self.answer)
+
+
+def test_a_stop_waits_for_the_answer_to_a_batch_in_flight(tmp_path, monkeypatch, caplog):
+    caplog.set_level("INFO")
+    monkeypatch.setattr(agent, "DRAIN_SECS", 0)
+    monkeypatch.setattr(agent, "_HURRIED_SECS", 0)
+    source, sink = Script(numbered(10)), Slow()
+
+    def answer():
+        wait_for(lambda: "Waiting for the sinks" in caplog.text)
+        sink.answer.append(True)
+
+    with ThreadPoolExecutor() as pool, running(tmp_path / "conf", simple(), r=source, k=sink):
+        wait_for(lambda: sink.events)
+        pool.submit(answer)
+
+    assert sink.answer and "for the next start" not in caplog.text.partition("Waiting for the")[2]
+
+
+def test_a_batch_that_is_taken_just_as_the_sinks_stop_is_not_repeated(tmp_path, monkeypatch):
+    source, sink, taking, take = Script(numbered(10)), Keeper(), Shared(), Channel.take
+    keep = Keeper.deliver
+
+    def late_take(channel, most):
+        taking.append(True)
+        wait_for(lambda: runners and runners[0].agent._inlets["k"]._stopping.is_set())
+        return take(channel, most)
+
+    runners = []
+    monkeypatch.setattr(Channel, "take", late_take)
+    monkeypatch.setattr(Keeper, "deliver", lambda *given: time.sleep(0.1) or keep(*given))
+    with running(tmp_path / "conf", simple(), drain=False, r=source, k=sink) as runner:
+        runners.append(runner)
+        channel = runner.agent.channels["c"]
+        wait_for(lambda: taking)
+
+    assert (sink.bodies, channel.size) == (numbered(10), 0)
+
+
+def test_dead_letters_are_replayed_from_the_step_that_refused_them(tmp_path, home):
+    out, source = tmp_path / "out", Script()
+    keys = [f"sinks.k.{key}" for key in ("type = hdfs", f"hdfs.path = {out}/%Y")]
+    keys += ["sinks.k.hdfs.fileType = DataStream", "sources.r.interceptors = i"]
+    edit = "type = search_replace", "searchPattern = ^", "replaceString = >"
+    keys += [f"sources.r.interceptors.i.{key}" for key in edit]
+    route = "type = multiplexing", "header = kind", "mapping.known = c"
+    keys += [f"sources.r.selector.{key}" for key in route]
+    with running(tmp_path / "conf", simple("memory", *keys), r=source):
+        source.send(b"unroutable", kind="other")
+        source.send(b"no time", kind="known", timestamp="noon")
+    letters = DeadLetters(read_settings({}).state_store, "a")
+    assert letters.count() == 2 and not list(out.glob("*/*"))
+
+    said = CliRunner().invoke(dead_letters, ["replay", "a"]).output
+    assert "2 dead letters will be replayed" in said
+    keys += ["sources.r.selector.default = c", "sinks.k.hdfs.useLocalTimeStamp = true"]
+    with running(tmp_path / "conf", simple("memory", *keys), r=source):
+        wait_for(lambda: not letters.count())
+
+    lines = b"".join(path.read_bytes() for path in out.glob("*/*")).splitlines()
+    assert sorted(lines) == [b">no time", b">unroutable"]
+
+
+def test_dead_letters_that_cannot_be_stored_repeat_no_batch(tmp_path, monkeypatch):
+    source, sink, tries, save = Script(), Keeper(), [], DeadLetters.save
+
+    def full(*arguments):
+        tries.append(True)
+        if len(tries) <= 2:
+            raise PystormError("No space left on device")
+        save(*arguments)
+
+    monkeypatch.setattr(DeadLetters, "save", full)
+    route = "type = multiplexing", "header = kind", "mapping.known = c"
+    text = simple("memory", *(f"sources.r.selector.{key}" for key in route))
+    with running(tmp_path / "conf", text, r=source, k=sink):
+        with pytest.raises(Refused, match="No space"):
+            source.send(b"unroutable")
+        source.send(b"good", b"unusable", kind="known")
+
+    assert (sink.bodies, len(tries)) == ([b"good"], 3)
+
+
+def test_an_event_that_is_too_large_for_a_tuple_is_a_dead_letter(cluster):
+    source, sink, large = Script(), Keeper(), bytes(MAX_TUPLE_BYTES)
+    cluster.submit("large", chain(source, sink), {"topology.workers": 1})
+    wait_for(lambda: source.running)
+
+    source.send(b"before", large, large[100:], k="v")
+    source.send(large)
+
+    assert list(map(len, sink.bodies)) == [6, len(large) - 100]
+    assert DeadLetters(read_settings({}).state_store, "large").count() == 2
+
+
+@pytest.mark.parametrize(
+    ("more", "capacity"),
+    [
+        ([], 20_000),
+        (["channels.c.capacity = 100"], 100),
+        (["sources = r n", "sources.n.type = netcat", "sources.n.port = 1"], 100),
+        (["sinks = k n", "sinks.n.type = null"], 100),
+    ],
+)
+def test_a_memory_channel_is_roomy_only_if_unsized_and_nothing_can_be_lost(
+    tmp_path, more, capacity
+):
+    lines = ["sources = r", "channels = c", "sinks = k", "channels.c.type = memory"]
+    lines += ["sources.r.type = spooldir", "sources.r.spoolDir = in", "sinks.k.type = file_roll"]
+    lines += ["sinks.k.sink.directory = out", *more]
+    (file := tmp_path / "conf").write_text(agent_text("a", "\n".join(lines)))
+
+    assert agent.Agent(read_config(file, "a"), file).channels["c"].capacity == capacity

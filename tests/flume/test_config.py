@@ -96,7 +96,6 @@ def test_the_usual_mistakes_are_repaired_aloud(read):
         "roll_secs": 2,
         "roll_size": 0,
         "roll_count": 0,
-        "batch_size": 100,
     }
 
 
@@ -114,7 +113,7 @@ def test_strict_refuses_each_repair_and_accepts_the_repaired_text(read, name):
 def test_a_sink_that_ran_under_flume_keeps_its_defaults(read):
     plan = read(changed("sinks.k.hdfs.fileType =\nsinks.k.rollInterval = 5"))
 
-    assert plan.sinks["k"].sink.arguments.keys() == {"path", "roll_secs", "batch_size"}
+    assert plan.sinks["k"].sink.arguments.keys() == {"path", "roll_secs"}
     assert said(plan.warnings, 10, "SequenceFile", "fileType = DataStream")
     assert said(plan.warnings, 13, "rollCount = 0")
 
@@ -366,3 +365,15 @@ def test_a_dataflow_becomes_an_agent(read):
 )
 def test_a_wrong_dataflow_names_its_line_and_its_fix(read, flow, words):
     assert said([refusal(read, f"\nweb : {flow}", "web", read_spec)], 2, words)
+
+
+@pytest.mark.parametrize(("more", "warned"), [("", 1), ("a.sinks.k.allowTopicOverride=false", 0)])
+def test_a_kafka_sink_that_would_feed_its_own_source_is_pointed_out(read, more, warned):
+    lines = ["sources = r", "channels = c", "sinks = k", "channels.c.type = memory"]
+    lines += ["sources.r.kafka.topics = in", "sinks.k.kafka.topic = out"]
+    for part in "sources.r", "sinks.k":
+        lines += [f"{part}.type = kafka", f"{part}.kafka.bootstrap.servers = 127.0.0.1:1"]
+
+    plan = read("".join(f"a.{line}\n" for line in lines) + more, "a")
+
+    assert sum("allowTopicOverride = false" in each for each in plan.warnings) == warned

@@ -1,8 +1,11 @@
 """Flume's Kafka source and sink."""
 
-from contextlib import closing
+import asyncio
+from contextlib import closing, suppress
 
 import pytest
+from aiokafka import AIOKafkaConsumer
+from aiokafka.coordinator.assignors.range import RangePartitionAssignor
 
 from daemons import free_port
 from flume_agents import running
@@ -10,6 +13,7 @@ from flume_ends import Kept, agent_keys, collecting
 from pystorm import PystormError
 from pystorm.flume.events import Events
 from pystorm.flume.sinks.kafka import KafkaSink
+from pystorm.flume.sources import kafka_share
 from pystorm.flume.sources.kafka import KafkaSource
 from support import Rows, chain, finish, wait_for
 
@@ -82,12 +86,112 @@ def test_an_agent_starts_while_kafka_is_down_and_says_so(tmp_path, caplog):
         wait_for(lambda: "cannot be reached" in caplog.text)
 
 
-@pytest.mark.parametrize("key", ["security.protocol", "sasl.mechanism", "ssl.truststore.location"])
-def test_security_settings_are_refused_and_not_ignored(tmp_path, key):
-    source = reading("127.0.0.1:1", "logs") | {f"kafka.consumer.{key}": "SSL"}
+@pytest.mark.parametrize(
+    ("protocol", "key", "value", "said"),
+    [
+        ("PLAINTEXT", "ssl.truststore.location", "ca.pem", "needs a security.protocol with SSL"),
+        ("SSL", "ssl.truststore.location", "ca.jks", "must name a PEM file"),
+        ("SSL", "ssl.truststore.type", "JKS", "can only be PEM"),
+        ("SSL", "ssl.cipher.suites", "x", "is not supported"),
+        ("SASL_SSL", "sasl.mechanism", "GSSAPI", "must be one of PLAIN"),
+        ("SSL", "security.protocol", "SASL_SSL", "needs sasl.jaas.config"),
+    ],
+)
+def test_no_security_setting_is_ignored(tmp_path, protocol, key, value, said):
+    source = reading("127.0.0.1:1", "logs") | {"kafka.consumer.security.protocol": protocol}
+    source[f"kafka.consumer.{key}"] = value
 
-    with pytest.raises(PystormError, match=key), collecting(tmp_path, source):
+    with pytest.raises(PystormError, match=f"{key} {said}"), collecting(tmp_path, source):
         pass
+
+
+def test_tls_and_sasl_and_the_older_keys(kafka, security, tmp_path):
+    first, target = kafka.topic(), kafka.topic()
+    kafka.write(first, ["a", "b"])
+    trust = {"ssl.truststore.location": security.certificate, "ssl.truststore.type": "PEM"}
+    login = f'ScramLoginModule required username="{security.user}" password="{security.password}";'
+    consumer = trust | {"security.protocol": "SASL_SSL", "sasl.mechanism": "SCRAM-SHA-512"}
+    consumer["sasl.jaas.config"] = login
+    producer = trust | {"security.protocol": "SSL"}
+    producer["ssl.keystore.location"] = security.folder / "store"
+    source = {"type": SOURCE, "kafka.bootstrap.servers": kafka.addresses["SASL_SSL"]}
+    source |= {"topic": first, "groupId": f"old-{first}", "setTopicHeader": "false"}
+    source |= {f"kafka.consumer.{key}": value for key, value in consumer.items()}
+    sink = {"type": "org.apache.flume.sink.kafka.KafkaSink", "brokerList": kafka.addresses["SSL"]}
+    sink |= {"topic": target, "requiredAcks": -1, "batchSize": 5}
+    sink |= {f"kafka.producer.{key}": value for key, value in producer.items()}
+
+    with running(tmp_path / "flume.conf", agent_keys(source, sink=sink)):
+        wait_for(lambda: kafka.values(target) == [b"a", b"b"])
+
+    assert kafka.committed(f"old-{first}") == {(first, 0): 2}
+
+
+def test_agents_of_a_group_share_the_partitions_and_hand_them_over(kafka, tmp_path, caplog):
+    caplog.set_level("INFO")
+    topic, sent = kafka.topic(4), []
+
+    def send(partitions):
+        records = [
+            {"value": b"%d" % (len(sent) + n), "partition": n % partitions} for n in range(40)
+        ]
+        kafka.write(topic, records)
+        sent.extend(record["value"] for record in records)
+
+    with collecting(tmp_path, reading(kafka.servers, topic)) as first:
+        send(4)
+        first.awaited(40)
+        with collecting(tmp_path, reading(kafka.servers, topic)) as second:
+            wait_for(lambda: caplog.text.count("It reads 2 of") == 2)
+            send(4)
+            wait_for(lambda: (len(first.events), len(second.events)) == (60, 20))
+        kafka.grow(topic, 5)
+        send(5)
+        first.awaited(100)
+
+    assert sorted(first.bodies + second.bodies) == sorted(sent)
+
+
+def test_a_stalled_agent_does_not_read_again_what_it_holds(kafka, tmp_path, caplog, monkeypatch):
+    caplog.set_level("INFO")
+    monkeypatch.setattr(kafka_share, "HAND_OVER_SECS", 0.2)
+    topic, later = kafka.topic(), f"later-{free_port()}"
+    kafka.write(topic, ["a", "b"])
+    source = reading(kafka.servers, topic) | {"kafka.topics": f"{topic}, {later}"}
+    with collecting(tmp_path, source, stalled=True) as kept:
+        wait_for(lambda: kept.runner.agent.channels["c"].size == 2)
+        wait_for(lambda: f"Kafka has no topic {later!r}" in caplog.text)
+        kafka.topic(name=later)
+        wait_for(lambda: "It reads 2 of" in caplog.text)
+        kafka.write(topic, ["c"])
+        kept.stalls.clear()
+        wait_for(lambda: b"c" in kept.bodies)
+
+    assert kept.bodies == [b"a", b"b", b"c"]
+
+
+def test_it_shares_a_group_with_another_client_and_outlasts_the_broker(kafka, tmp_path, caplog):
+    caplog.set_level("INFO")
+    topic = kafka.topic(2)
+
+    async def other_share():
+        options = {"bootstrap_servers": kafka.servers, "group_id": topic}
+        options["partition_assignment_strategy"] = [RangePartitionAssignor]
+        with suppress(asyncio.CancelledError):
+            async with AIOKafkaConsumer(topic, **options) as consumer:
+                shares.append(len(consumer.assignment()))
+
+    with collecting(tmp_path, reading(kafka.servers, topic)) as kept:
+        wait_for(lambda: "It reads 2 of" in caplog.text)
+        shares = []
+        asyncio.run(other_share())
+        assert shares == [1]
+        kafka.restart()
+        wait_for(lambda: kafka.leaders(topic) == {1})
+        kafka.write(topic, [{"value": "a", "partition": 0}, {"value": "b", "partition": 1}])
+        wait_for(lambda: sum(kafka.committed(topic).values()) == 2, 60)
+
+    assert sorted(kept.bodies) == [b"a", b"b"]
 
 
 def test_both_work_in_an_ordinary_topology(kafka, cluster):

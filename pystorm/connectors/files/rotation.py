@@ -5,6 +5,7 @@ import re
 from bisect import bisect
 from collections.abc import Iterator
 from contextlib import closing, suppress
+from functools import lru_cache
 from pathlib import Path
 
 import xxhash
@@ -52,7 +53,12 @@ class Position(Struct):
 
     @property
     def file(self) -> Path:
-        return Path(os.fsdecode(self.path))
+        return _parsed(self.path)
+
+
+@lru_cache(maxsize=4096)
+def _parsed(path: bytes) -> Path:
+    return Path(os.fsdecode(path))
 
 
 def identity(status: os.stat_result) -> Identity:

@@ -139,7 +139,9 @@ class Tail:
         file.position.in_long_line = piece.overlong
         if file.goal is not None and file.position.offset >= file.goal:
             file.goal = self._goal(file)
-            self._queue.rotate(-1)
+            # One that seems to be at its end stays for the read that confirms it, while it is open.
+            if file.goal != file.position.offset:
+                self._queue.rotate(-1)
 
     def skip_to_end(self, file: Followed) -> None:
         """Pass over a file that has not been read, up to a last line that is not whole."""
@@ -176,7 +178,8 @@ class Tail:
             by_stem.setdefault(file.position.file.with_suffix(""), []).append(file)
         self._copies = {key: since for key, since in self._copies.items() if key in self._listing}
         for found in new:
-            namesakes = [file for stem in stems_of(found[0]) for file in by_stem.get(stem, ())]
+            stems = stems_of(found[0]) if by_stem else ()
+            namesakes = [file for stem in stems for file in by_stem.get(stem, ())]
             if not self._may_be_copy(found, namesakes):
                 self._add(found)
         self._schedule()
@@ -401,7 +404,7 @@ class Tail:
         """The files used last stay open, so that they can be read to the end if removed."""
         if not (content := self._open.pop(file, None)):
             if len(self._open) >= _MAX_OPEN_FILES:
-                self._close(min(self._open, key=lambda each: not each.listed))
+                self._close(next((f for f in self._open if f.listed), next(iter(self._open))))
             content = Content(file.position.file)
             if identity(content.stat()) != file.position.identity:
                 content.close()

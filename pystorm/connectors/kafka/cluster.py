@@ -30,6 +30,7 @@ Partition = tuple[str, int]
 Leaders = Mapping[Partition, Address | None]
 
 LATEST, EARLIEST = -1, -2
+OUTSIDER = -1, ""
 _TOPIC_RESOURCE = 2
 _CREATION_SECS = 5
 _REFUSALS = (
@@ -131,7 +132,7 @@ class Cluster:
         return found
 
     async def group_offsets(self, group: str) -> dict[Partition, int]:
-        answer = await self._ask_coordinator(group, OffsetFetchRequest(group, None))
+        answer = await self.ask_coordinator(group, OffsetFetchRequest(group, None))
         check(answer.error_code, f"group {group!r}")
         found = {}
         for topic, partitions in answer.topics:
@@ -141,13 +142,15 @@ class Cluster:
                     found[topic, index] = offset
         return found
 
-    async def commit(self, group: str, offsets: Mapping[Partition, int]) -> None:
-        """Without joining the group, which Kafka allows only while it has no members."""
+    async def commit(
+        self, group: str, offsets: Mapping[Partition, int], member: tuple[int, str] = OUTSIDER
+    ) -> None:
+        """`member` is a generation and an id. An outsider may commit only to an empty group."""
         asked = by_topic((topic, (index, at, "")) for (topic, index), at in offsets.items())
-        answer = await self._ask_coordinator(group, OffsetCommitRequest(group, -1, "", -1, asked))
+        answer = await self.ask_coordinator(group, OffsetCommitRequest(group, *member, -1, asked))
         for _, partitions in answer.topics:
             for _, code in partitions:
-                if code == errors.UnknownMemberIdError.errno:
+                if code == errors.UnknownMemberIdError.errno and member == OUTSIDER:
                     raise PystormError(f"Other consumers use group {group!r}. Set group_id.")
                 if code != errors.UnknownTopicOrPartitionError.errno:
                     check(code, f"group {group!r}")
@@ -163,7 +166,7 @@ class Cluster:
     async def close(self) -> None:
         await asyncio.gather(*(each.close() for each in self._connections.values()))
 
-    async def _ask_coordinator(self, group: str, request: Any) -> Any:
+    async def ask_coordinator(self, group: str, request: Any) -> Any:
         found = await self.ask_any(FindCoordinatorRequest(group, 0))
         check(found.error_code, f"group {group!r}")
         return await self.ask((found.host, found.port), request)

@@ -79,6 +79,9 @@ class ClientConfig:
             return int(value)
         return value
 
+    def but(self, **changed: Any) -> "ClientConfig":
+        return ClientConfig(self._servers, self._given | changed)
+
     @property
     def timeout_secs(self) -> float:
         return float(self["request_timeout_ms"]) / 1000

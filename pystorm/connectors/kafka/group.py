@@ -5,7 +5,7 @@ import logging
 from collections.abc import Callable, Mapping
 from time import monotonic
 
-from pystorm.connectors.kafka.cluster import Cluster, Partition, patiently
+from pystorm.connectors.kafka.cluster import OUTSIDER, Cluster, Partition, patiently
 from pystorm.topology.errors import PystormError
 
 _INTERVAL_SECS = 1.0
@@ -24,6 +24,7 @@ class Group:
         """`done` says how far each partition is processed. It is called on the loop's thread."""
         self._cluster = cluster
         self._name = name
+        self.member = OUTSIDER
         self._done = done
         self._logger = logger
         self._committed: Mapping[Partition, int] = {}
@@ -36,23 +37,23 @@ class Group:
 
     async def keep_committing(self) -> None:
         while True:
-            await self._commit()
+            await self.commit()
             await asyncio.sleep(_INTERVAL_SECS)
 
     async def commit_last(self) -> None:
         try:
-            await asyncio.wait_for(self._commit(), _LAST_COMMIT_SECS)
+            await asyncio.wait_for(self.commit(), _LAST_COMMIT_SECS)
         except TimeoutError:
             self._complain("Kafka did not answer in time.")
 
-    async def _commit(self) -> None:
+    async def commit(self) -> None:
         async with self._turn:
             offsets = self._done()
             # Kafka forgets an offset that is not committed again within days.
             if offsets == self._committed and monotonic() < self._committed_at + _RENEW_SECS:
                 return
             try:
-                await self._cluster.commit(self._name, offsets)
+                await self._cluster.commit(self._name, offsets, self.member)
             except (ConnectionError, PystormError) as error:
                 self._complain(str(error))
             else:

@@ -53,9 +53,10 @@ class Reader:
         until_end: bool = False,
         accept_gaps: bool = False,
         on_fetched: Callable[[], None] = lambda: None,
+        loop: Loop | None = None,
     ) -> None:
         self.cluster = Cluster(config)
-        self.loop = Loop()
+        self.loop = loop or Loop()
         self.ends: dict[Partition, int] = {}
         """How far each partition that exists is known to reach. It is replaced, never resized."""
         self.ids: dict[str, int] = {}
@@ -162,6 +163,15 @@ class Reader:
         task = asyncio.create_task(work)
         self._tasks.add(task)
         task.add_done_callback(self._ended)
+
+    async def stop(self) -> None:
+        """Instead of `close`, on a loop that goes on."""
+        await asyncio.sleep(0)  # So that what `begin` has asked for is among the tasks.
+        while self._tasks:
+            for task in self._tasks:
+                task.cancel()
+            await asyncio.wait(self._tasks, timeout=0.01)
+        await self.cluster.close()
 
     def close(self) -> None:
         self.loop.close(self.cluster.close)

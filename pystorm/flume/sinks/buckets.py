@@ -91,6 +91,7 @@ class BucketSink(Sink):
     rules: Rules
     layout: Layout
     in_use_prefix = in_use_suffix = ""
+    syncs = True
 
     def places(self) -> Places:
         raise NotImplementedError
@@ -127,7 +128,7 @@ class BucketSink(Sink):
         placed: dict[str, Events] = {}
         for place, some in self._places.sort(events, now_millis).items():
             if isinstance(place, Unplaceable):
-                self._reject_all(some, place.value)
+                self.reject_all(some, place.value)
             elif some:
                 placed[place] = some
         while failed := self._write(placed, _Batch(now_millis)):
@@ -135,7 +136,7 @@ class BucketSink(Sink):
             if not (isinstance(error, NotADirectoryError) and self._steered(place)):
                 self._failing = True
                 raise error
-            self._reject_all(placed.pop(place), "Its headers make a folder's name of a file's.")
+            self.reject_all(placed.pop(place), "Its headers make a folder's name of a file's.")
         if self._failing:
             self._failing = False
             self._in_use.retry_now()
@@ -166,10 +167,6 @@ class BucketSink(Sink):
         from pystorm.storage.hdfs_volume import HdfsVolume
 
         return HdfsVolume(root, self.rules.call_secs)
-
-    def _reject_all(self, events: Events, reason: str) -> None:
-        for headers, body in events:
-            self.reject(headers, body, reason)
 
     def _steered(self, place: str) -> bool:
         """Whether a header is at fault, which no retry would change, rather than the root."""

@@ -9,6 +9,7 @@ from pystorm.flume.sinks.layouts import CODECS, SequenceFile, Text
 from pystorm.flume.sinks.location import locate
 
 _A_DAY = 86_400
+_FILES_PER_BATCH = 64
 
 
 def _codec(text: str) -> str:
@@ -43,7 +44,7 @@ class HdfsSink(BucketSink):
         use_local_time="hdfs.useLocalTimeStamp",
         call_secs=Key("hdfs.callTimeout", millis),
         close_tries="hdfs.closeTries",
-        retry_secs=Key("hdfs.retryInterval", positive),
+        retry_secs="hdfs.retryInterval",
         serializer=Key("serializer", also="hdfs.serializer"),
         append_newline=Key("serializer.appendNewline", also="hdfs.serializer.appendNewline"),
         tuning="*threadsPoolSize *rollTimerPoolSize *minBlockReplicas *txnEventMax",
@@ -110,7 +111,8 @@ class HdfsSink(BucketSink):
         usual_prefix = "" if empty_in_use_suffix else "_"
         self.in_use_prefix = usual_prefix if in_use_prefix is None else in_use_prefix
         self.in_use_suffix = "" if empty_in_use_suffix else in_use_suffix
-        self.batch_size = batch_size
+        # A batch is all or nothing, so it should not take longer than a stop can wait.
+        self.batch_size = min(batch_size, _FILES_PER_BATCH * roll_count or batch_size)
         self.rules = Rules(
             roll_secs,
             roll_size,
@@ -118,7 +120,7 @@ class HdfsSink(BucketSink):
             idle_secs,
             max_open_files,
             call_secs or _A_DAY,
-            close_tries,
+            close_tries if retry_secs else 1,
             retry_secs,
         )
         if file_type == "SequenceFile":

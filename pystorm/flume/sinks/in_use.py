@@ -26,7 +26,7 @@ from pystorm.storage.folder import Folder, make_folder
 from pystorm.storage.volume import Growing, Volume
 from pystorm.topology.errors import PystormError
 
-MAX_CLOSING = 32
+MAX_CLOSING = 128
 _RECORD = "names"
 _VERSION = 1
 _BUSY_SECS = 0.05

@@ -9,7 +9,7 @@ from pystorm.connectors.kafka.topics import check_name
 from pystorm.connectors.kafka.writer import TooLarge, Writer
 from pystorm.flume import keys
 from pystorm.flume.events import Events
-from pystorm.flume.kafka_client import client, security_keys, topic_name
+from pystorm.flume.kafka_client import SecurityProtocol, client, security, topic_name
 from pystorm.flume.keys import BadArgument, Key, Keys
 from pystorm.flume.sink import Sink
 from pystorm.flume.sinks.escapes import Places, check_escapes
@@ -33,9 +33,11 @@ class KafkaSink(Sink):
         topic_header="topicHeader",
         compression_type="kafka.producer.compression.type",
         security_protocol="kafka.producer.security.protocol",
+        ssl="kafka.producer.ssl.*",
+        sasl="kafka.producer.sasl.*",
         tuning="kafka.producer.*",
         unsupported="useFlumeEventFormat header.* timestampHeader partitionIdHeader "
-        f"defaultPartitionId {security_keys('producer')}",
+        "defaultPartitionId",
     )
 
     def __init__(
@@ -47,14 +49,16 @@ class KafkaSink(Sink):
         allow_topic_override: bool = True,
         topic_header: str = "topic",
         compression_type: Literal["none", "zstd", "lz4", "snappy", "gzip"] = "none",
-        security_protocol: Literal["PLAINTEXT"] = "PLAINTEXT",
+        security_protocol: SecurityProtocol = "PLAINTEXT",
+        ssl: Mapping[str, str] | None = None,
+        sasl: Mapping[str, str] | None = None,
         client_config: Mapping[str, Any] | None = None,
     ) -> None:
         self._client = client(
             servers,
             client_config,
             compression_type=None if compression_type == "none" else compression_type,
-            security_protocol=security_protocol,
+            **security(security_protocol, ssl, sasl),
         )
         if "%" not in topic:
             topic_name("topic", topic)
@@ -80,7 +84,7 @@ class KafkaSink(Sink):
                 if isinstance(place, str):
                     self._write(place, part)
                 else:
-                    self._reject_all(part, place.value)
+                    self.reject_all(part, place.value)
 
     def close(self) -> None:
         while self._writers:
@@ -98,15 +102,11 @@ class KafkaSink(Sink):
             shares[topic].append(event)
         return {topic: Events.of(share) for topic, share in shares.items()}
 
-    def _reject_all(self, events: Events, reason: str) -> None:
-        for event in events:
-            self.reject(*event, reason)
-
     def _write(self, topic: str, events: Events) -> None:
         try:
             writer = self._writer(check_name(topic))
         except InvalidTopology as error:
-            self._reject_all(events, str(error))
+            self.reject_all(events, str(error))
             return
         while events:
             writer.open()

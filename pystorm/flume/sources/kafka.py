@@ -1,24 +1,19 @@
 """A source of the records of Kafka topics."""
 
-import asyncio
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
 
-from pystorm.connectors.kafka.cluster import Partition, patiently
-from pystorm.connectors.kafka.group import Group
-from pystorm.connectors.kafka.reader import Reader
 from pystorm.connectors.kafka.records import Records
 from pystorm.connectors.kafka.topics import Topics, parse_start
 from pystorm.flume import keys
 from pystorm.flume.events import Events, Headers
-from pystorm.flume.kafka_client import client, security_keys, topic_name
+from pystorm.flume.kafka_client import SecurityProtocol, client, security, topic_name
 from pystorm.flume.keys import BadArgument, Key, Keys
 from pystorm.flume.source import Source
+from pystorm.flume.sources.kafka_share import Place, Share
 from pystorm.formats.java_regex import JavaRegex, RegexError
-from pystorm.topology.errors import PystormError
 
 _MOST_RECORDS = 4096
-_WATCH_SECS = 1.0
 
 
 def _names(text: str) -> list[str]:
@@ -28,7 +23,7 @@ def _names(text: str) -> list[str]:
 class KafkaSource(Source):
     """Goes on from its group's offsets, and commits them once the events are safe.
 
-    `client_config` is as for `KafkaSpout`. The partitions are shared among this source's tasks.
+    `client_config` is as for `KafkaSpout`. Each task is a member of the group.
     """
 
     keys = Keys(
@@ -42,10 +37,12 @@ class KafkaSource(Source):
         topic_header="topicHeader",
         isolation_level="kafka.consumer.isolation.level",
         security_protocol="kafka.consumer.security.protocol",
+        ssl="kafka.consumer.ssl.*",
+        sasl="kafka.consumer.sasl.*",
         tuning="batchDurationMillis backoffSleepIncrement maxBackoffSleep kafka.consumer.*",
-        unsupported=f"useFlumeEventFormat header.* zookeeperConnect {security_keys('consumer')}",
+        unsupported="useFlumeEventFormat header.* zookeeperConnect",
     )
-    partitioned = True
+    partitioned = rereads = True
 
     def __init__(
         self,
@@ -58,14 +55,16 @@ class KafkaSource(Source):
         set_topic_header: bool = True,
         topic_header: str = "topic",
         isolation_level: Literal["read_committed", "read_uncommitted"] = "read_committed",
-        security_protocol: Literal["PLAINTEXT"] = "PLAINTEXT",
+        security_protocol: SecurityProtocol = "PLAINTEXT",
+        ssl: Mapping[str, str] | None = None,
+        sasl: Mapping[str, str] | None = None,
         client_config: Mapping[str, Any] | None = None,
     ) -> None:
         self._client = client(
             servers,
             client_config,
             isolation_level=isolation_level,
-            security_protocol=security_protocol,
+            **security(security_protocol, ssl, sasl),
         )
         self._topics = _topics([topics] if isinstance(topics, str) else topics, topics_regex)
         self._group_id = group_id
@@ -73,60 +72,22 @@ class KafkaSource(Source):
         self._topic_key = topic_header if set_topic_header else None
 
     def open(self) -> None:
-        """Kafka may be down, and the topics may not exist yet: the other sources go on."""
-        share = self.context.task_index, self.context.task_count
-        reader = self._reader = Reader(
-            self._client,
-            self._topics,
-            *share,
-            start=self._start,
-            accept_gaps=True,
-            on_fetched=self.wake,
-        )
-        self._safe: dict[Partition, int] = {}
-        self._group = Group(reader.cluster, self._group_id, self._safe.copy, self.logger)
-        self._trouble: str | None = None
-        reader.loop.call_soon(lambda: reader.spawn(self._attend()))
+        wanted = self._client, self._topics, self._group_id, self._start
+        self._share = Share(*wanted, self.logger, self.wake, self.report_stall)
 
-    def read(self) -> tuple[Events, tuple[Partition, int]] | None:
-        if (records := self._reader.take(_MOST_RECORDS)) is None:
+    def read(self) -> tuple[Events, tuple[Place, int]] | None:
+        if not (taken := self._share.take(_MOST_RECORDS)):
             return None
+        records, place = taken
         bodies = [value or b"" for value in records.values]
-        return Events(bodies, self._headers(records)), (records.partition, records.next_offset)
+        return Events(bodies, self._headers(records)), (place, records.next_offset)
 
-    def settled(self, position: tuple[Partition, int]) -> None:
-        self._safe[position[0]] = position[1]
+    def settled(self, position: tuple[Place, int]) -> None:
+        place, offset = position
+        place.safe = offset
 
     def close(self) -> None:
-        if self._safe:
-            self._reader.loop.run(self._group.commit_last())
-        self._reader.close()
-        self.report_stall(None)
-
-    async def _attend(self) -> None:
-        while not await self._begin():
-            await asyncio.sleep(_WATCH_SECS)
-        while True:
-            self._tell(self._reader.trouble)
-            await asyncio.sleep(_WATCH_SECS)
-
-    async def _begin(self) -> bool:
-        try:
-            starts, beginnings = await patiently(self._reader.locate)
-            saved = await self._group.offsets()
-        except (ConnectionError, PystormError) as error:
-            self._tell(str(error))
-            return False
-        self._safe.update(starts | self._topics.resume(saved, beginnings))
-        self._reader.begin(self._safe)
-        self._reader.spawn(self._group.keep_committing())
-        return True
-
-    def _tell(self, trouble: str | None) -> None:
-        if trouble and trouble != self._trouble:
-            self.logger.warning("%s It goes on trying.", trouble)
-        self._trouble = trouble
-        self.report_stall(trouble)
+        self._share.close()
 
     def _headers(self, records: Records) -> list[Headers]:
         topic, index = records.partition

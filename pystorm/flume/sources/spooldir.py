@@ -67,6 +67,7 @@ class SpoolDirSource(Source):
         tuning="maxBackoff bufferMaxLines bufferMaxLineLength decodeErrorPolicy",
         unsupported="recursiveDirectorySearch",
     )
+    rereads = True
 
     def __init__(
         self,

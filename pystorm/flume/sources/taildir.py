@@ -49,6 +49,7 @@ class TaildirSource(Source):
         write_pos_interval=Key("writePosInterval", keys.millis),
         tuning="cachePatternMatching maxBatchCount backoffSleepIncrement maxBackoffSleep",
     )
+    rereads = True
 
     def __init__(
         self,
@@ -169,8 +170,10 @@ class TaildirSource(Source):
         """A file that was rotated before it was seen belongs with the name that it came from."""
         if file not in self._group_of:
             path = file.position.file
-            found = filter(None, map(self._matching, [path, *reversed(stems_of(path))]))
-            self._group_of[file] = next(found, self._groups[0])
+            group = self._matching(path) or next(
+                filter(None, map(self._matching, reversed(stems_of(path)))), self._groups[0]
+            )
+            self._group_of[file] = group
         return self._group_of[file]
 
     def _events(self, piece: Piece) -> Events:
