@@ -1,5 +1,6 @@
 import pytest
 
+from hdfs_server import Hdfs
 from pystorm import LocalCluster
 
 
@@ -22,3 +23,13 @@ def cluster():
 def processes():
     with LocalCluster(processes=True) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def hdfs(tmp_path_factory):
+    """Each test keeps to paths of its own. One that stops the server starts it again."""
+    server = Hdfs(tmp_path_factory.mktemp("hdfs"))
+    try:
+        yield server.start()
+    finally:
+        server.stop()

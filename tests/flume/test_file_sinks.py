@@ -391,7 +391,7 @@ def test_a_full_disk_tears_nothing_and_repeats_nothing(tmp_path, limit):
 
 
 def test_a_call_to_a_frozen_hdfs_ends_at_its_timeout(hdfs):
-    url = f"{hdfs.url}/frozen"
+    url = f"{hdfs.url}/flume-frozen"
     write(hdfs_sink(f"{url}-warm"), Events([b"warm"]))
     with opened(hdfs_sink(url, call_secs=1.5, retry_secs=0.1)) as sink:
         sink.transact(Events([b"one"]))
@@ -408,7 +408,7 @@ def test_a_call_to_a_frozen_hdfs_ends_at_its_timeout(hdfs):
 
 
 def test_hdfs_goes_away_and_comes_back(hdfs, tmp_path):
-    url, port = f"{hdfs.url}/outage", free_port()
+    url, port = f"{hdfs.url}/flume-outage", free_port()
     text = f"""
         sources = r
         channels = memory
@@ -428,7 +428,7 @@ def test_hdfs_goes_away_and_comes_back(hdfs, tmp_path):
 
     def sizes():
         try:
-            return sorted(each.length for each in Client(hdfs.url).list_status("/outage"))
+            return sorted(each.length for each in Client(hdfs.url).list_status("/flume-outage"))
         except FileNotFoundError:
             return []
 

@@ -15,6 +15,8 @@ from pystorm import PystormError
 from pystorm.engine import blocks, frames, values
 from pystorm.flume.avro import binary, calls
 from pystorm.flume.avro.frames import Framer, ProtocolError
+from pystorm.flume.config import read_config
+from pystorm.flume.dataflow import read_spec
 from pystorm.flume.events import Events
 from pystorm.flume.sources.syslog import SyslogTcpSource
 from pystorm.flume.sources.syslog_format import SyslogParser
@@ -96,6 +98,49 @@ def multilang(data):
 def storm_yaml(data):
     with suppress(PystormError):
         read_settings(read_config_file(saved(data)))
+
+
+def _flume_conf(*lines):
+    usual = "sources = r", "channels = c", "sinks = k", "channels.c.type = memory"
+    return "".join(f"a.{line}\n" for line in (*usual, *lines))
+
+
+@target(
+    _flume_conf(
+        *(
+            f"sources.r.{key}"
+            for key in ("type=TAILDIR", "filegroups g", r"filegroups.g:/x/.*\\.log")
+        ),
+        "sources.r.interceptors = i",
+        *(f"sources.r.interceptors.i.{key}" for key in ("type=regex_filter", r"regex=^\d+(a|b)")),
+        *(f"sinks.k.{key}" for key in ("type=hdfs", "path=/%Y/%{h}", "hdfs.timeZone=UTC")),
+    ),
+    _flume_conf(
+        *(f"sources.r.{key}" for key in ("type=exec", "command=tail \\\n -F ${sys:f}\\u00e9")),
+        *(f"sources.r.selector.{key}" for key in ("type=multiplexing", "header=h", "default=c")),
+        *(f"sinks.k.{key}" for key in ("type=avro", "hostname=127.0.0.1", "port=1")),
+        *("sinkgroups = g", "sinkgroups.g.sinks = k", "sinkgroups.g.processor.type = failover"),
+    ),
+)
+def flume_conf(data):
+    """It is refused, or what `flume check` prints of it is a configuration that means the same."""
+    try:
+        plan = read_config(saved(data), "a", properties={"f": "x.log"})
+    except PystormError:
+        return
+    if "[secret]" in plan.text:
+        return
+    again = read_config(saved(plan.text.encode()), "a", properties={"f": "x.log"})
+    assert (again.sources, again.channels, again.sinks) == (plan.sources, plan.channels, plan.sinks)
+
+
+@target(
+    'a : tail("x.log", true) | agentSink("127.0.0.1", 1);',
+    'a : collectorSource(1) | collectorSink("/%Y", "p", 30, "json"); b : console | null;',
+)
+def flume_spec(data):
+    with suppress(PystormError):
+        read_spec(saved(data), "a")
 
 
 def _avro_requests():

@@ -2,19 +2,9 @@ import gzip
 
 import pytest
 
-from hdfs_server import Hdfs
 from hive_client import COMMAS, put
 from pystorm.sql.errors import SqlError
 from pystorm.sql.hive import files, pieces
-
-
-@pytest.fixture(scope="module")
-def hdfs(tmp_path_factory):
-    server = Hdfs(tmp_path_factory.mktemp("hdfs"))
-    try:
-        yield server.start()
-    finally:
-        server.stop()
 
 
 def upload(place, data):

@@ -2,17 +2,7 @@ import os
 
 import pytest
 
-from hdfs_server import Hdfs
 from s3_server import S3
-
-
-@pytest.fixture(scope="package")
-def hdfs(tmp_path_factory):
-    server = Hdfs(tmp_path_factory.mktemp("hdfs"))
-    try:
-        yield server.start()
-    finally:
-        server.stop()
 
 
 @pytest.fixture(scope="package")

@@ -10,7 +10,6 @@ import fastavro
 import pytest
 from hdfs_native import Client
 
-from hdfs_server import Hdfs
 from pystorm.sql.storm import compile_script
 from pystorm.testing import run
 from support import ROOT, pystorm, wait_for
@@ -115,45 +114,41 @@ def test_a_followed_file_is_read_as_it_grows(tmp_path, cluster):
     wait_for(lambda: ids() == [1, 2])
 
 
-def test_hdfs_as_source_and_sink_with_only_closed_files_followed(tmp_path, cluster):
-    server = Hdfs(tmp_path)
-    try:
-        hdfs, url = Client(server.start().url), server.url
+def test_hdfs_as_source_and_sink_with_only_closed_files_followed(hdfs, cluster):
+    client, url = Client(hdfs.url), f"{hdfs.url}/sql"
 
-        def put(path, data):
-            with hdfs.create(path) as file:
-                file.write(data)
+    def put(path, data):
+        with client.create(path) as file:
+            file.write(data)
 
-        def ids():
-            parts = [each.path for each in hdfs.glob_status("/out/part-*")]
-            lines = b"".join(hdfs.read(path).read() for path in parts).splitlines()
-            return sorted(json.loads(line)["ID"] for line in lines)
+    def ids():
+        parts = [each.path for each in client.glob_status("/sql/out/part-*")]
+        lines = b"".join(client.read(path).read() for path in parts).splitlines()
+        return sorted(json.loads(line)["ID"] for line in lines)
 
-        put("/in/a.csv", b"1,a,\n")
-        put("/in/b.csv.gz", gzip.compress(b"2,b,\n"))
-        put("/in/c.csv.tmp", b"3,c,\n")
-        assert [row[0] for row in read(f"{url}/in", "STORED AS CSV", "PARALLELISM 2")[0]] == [1, 2]
-        assert read(f"{url}/i*/a.csv") == read(f"{url}/in/a.csv") == ([(1, "a", None)], [])
+    put("/sql/in/a.csv", b"1,a,\n")
+    put("/sql/in/b.csv.gz", gzip.compress(b"2,b,\n"))
+    put("/sql/in/c.csv.tmp", b"3,c,\n")
+    assert [row[0] for row in read(f"{url}/in", "STORED AS CSV", "PARALLELISM 2")[0]] == [1, 2]
+    assert read(f"{url}/i*/a.csv") == read(f"{url}/in/a.csv") == ([(1, "a", None)], [])
 
-        script = copying(f"{url}/in?follow=true", f"{url}/out?roll-secs=0.01", "STORED AS CSV")
-        config = {"topology.state.checkpoint.interval.ms": 100}
-        with hdfs.create("/in/d.csv") as still_open:
-            still_open.write(b"4,d,\n4")
-            still_open.inner.hsync()
-            cluster.submit("job", compile_script(script), config)
-            wait_for(lambda: ids() == [1, 2], pause=0.1)
-            hdfs.rename("/in/c.csv.tmp", "/in/c.csv")
-            wait_for(lambda: ids() == [1, 2, 3], pause=0.1)
-            still_open.write(b"0,d,\n")
-        wait_for(lambda: ids() == [1, 2, 3, 4, 40], pause=0.1)
-
-        cluster.kill("job")
-        put("/in/e.csv", b"5,e,\n")
+    script = copying(f"{url}/in?follow=true", f"{url}/out?roll-secs=0.01", "STORED AS CSV")
+    config = {"topology.state.checkpoint.interval.ms": 100}
+    with client.create("/sql/in/d.csv") as still_open:
+        still_open.write(b"4,d,\n4")
+        still_open.inner.hsync()
         cluster.submit("job", compile_script(script), config)
-        wait_for(lambda: ids() == [1, 2, 3, 4, 5, 40], pause=0.1)
-        cluster.kill("job")
-    finally:
-        server.stop()
+        wait_for(lambda: ids() == [1, 2], pause=0.1)
+        client.rename("/sql/in/c.csv.tmp", "/sql/in/c.csv")
+        wait_for(lambda: ids() == [1, 2, 3], pause=0.1)
+        still_open.write(b"0,d,\n")
+    wait_for(lambda: ids() == [1, 2, 3, 4, 40], pause=0.1)
+
+    cluster.kill("job")
+    put("/sql/in/e.csv", b"5,e,\n")
+    cluster.submit("job", compile_script(script), config)
+    wait_for(lambda: ids() == [1, 2, 3, 4, 5, 40], pause=0.1)
+    cluster.kill("job")
 
 
 def test_the_manuals_first_script_runs_as_it_is_shown(tmp_path):
