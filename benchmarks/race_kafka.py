@@ -108,12 +108,18 @@ JOBS = {
     ),
     "Kafka filter, in any way": (
         orders,
-        {"A stream, exactly once": local("kafka_filter_stream.py")},
+        {
+            "A stream, exactly once": local("kafka_filter_stream.py"),
+            "SQL, exactly once": local("kafka_filter_sql.py"),
+        },
         dict([*peers("orders").items()][:1]),
     ),
     "Yahoo's ad views": (
         ad_events,
-        {"A stream, exactly once": local("yahoo_stream.py")},
+        {
+            "A stream, exactly once": local("yahoo_stream.py"),
+            "SQL, exactly once": local("yahoo_sql.py"),
+        },
         peers("yahoo"),
     ),
 }
