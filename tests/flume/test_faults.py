@@ -183,6 +183,8 @@ def test_a_backlog_of_ten_times_the_capacity_takes_no_more_memory(tmp_path, chan
                 return found and process.io_counters().read_chars
 
             wait_for(lambda: "is failing" in agent.output() and read_to() > capacity * len(line))
+            counts = []
+            wait_for(lambda: counts.append(read_to()) or counts[-3:] == [counts[-1]] * 3, pause=0.1)
             return process.memory_info().rss
 
     assert peak_with(10 * capacity) < peak_with(2 * capacity) + 5e6

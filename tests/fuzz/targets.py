@@ -136,7 +136,7 @@ def flume_conf(data):
 
 @target(
     'a : tail("x.log", true) | agentSink("127.0.0.1", 1);',
-    'a : collectorSource(1) | collectorSink("/%Y", "p", 30, "json"); b : console | null;',
+    'a : collectorSource(1) | collectorSink("/%Y", "p", 30, "json"); b : tail("y") | agentSink;',
 )
 def flume_spec(data):
     with suppress(PystormError):

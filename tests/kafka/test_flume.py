@@ -20,6 +20,12 @@ from support import Rows, chain, finish, wait_for
 SOURCE = "org.apache.flume.source.kafka.KafkaSource"
 
 
+@pytest.fixture(autouse=True)
+def quick_heartbeats(monkeypatch):
+    monkeypatch.setattr(kafka_share, "_BEAT_SECS", 0.1)
+    monkeypatch.setattr(kafka_share, "_LOOK_SECS", 0.2)
+
+
 def reading(servers, topic, **keys):
     given = {"kafka.topics": topic, "kafka.consumer.group.id": topic}
     return {"type": SOURCE, "kafka.bootstrap.servers": servers} | given | keys
@@ -39,6 +45,8 @@ def test_offsets_are_committed_only_after_delivery_and_nothing_repeats(kafka, tm
         (common | {"offset": "1", "key": "\udcfe"}, b""),
     ]
     assert kafka.committed(topic) == {(topic, 0): 2}
+    [described] = kafka._admin("describe_consumer_groups", [topic])
+    assert "Empty" in described.groups[0], "The next run would wait for this one's session."
 
     kafka.write(topic, ["later"])
     with collecting(tmp_path, reading(kafka.servers, topic)) as kept:
@@ -204,3 +212,16 @@ def test_both_work_in_an_ordinary_topology(kafka, cluster):
 
     assert sorted(kept.awaited(50)) == [b"%02d" % n for n in range(50)]
     wait_for(lambda: sum(kafka.committed(topic).values()) == 50)
+
+
+def test_latest_skips_the_past_but_not_a_new_partition(kafka, tmp_path):
+    topic = kafka.topic()
+    kafka.write(topic, ["old"])
+    source = reading(kafka.servers, topic) | {"kafka.consumer.auto.offset.reset": "latest"}
+    with collecting(tmp_path, source):
+        assert wait_for(lambda: kafka.committed(topic)) == {(topic, 0): 1}
+    kafka.grow(topic, 2)
+    kafka.write(topic, ["new"], partition=1)
+
+    with collecting(tmp_path, source) as kept:
+        assert kept.awaited(1) == [b"new"]

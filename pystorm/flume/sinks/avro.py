@@ -73,7 +73,7 @@ class AvroSink(Sink):
         request = self._requester.request(events)
         if len(request) <= MAX_FRAME_BYTES:
             if (status := self._call(sock, request)) != "OK":
-                hint = " Its channel is full, or takes fewer than batch-size at once."
+                hint = " It is stopping, or its channel is full or takes less than batch-size."
                 raise ConnectionError(f"It answered {status}.{hint * (status == 'FAILED')}")
         elif len(events) > 1:
             del request

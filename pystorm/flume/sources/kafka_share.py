@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from time import monotonic
 
 from pystorm.connectors.kafka.cluster import Cluster, Partition, patiently
@@ -22,6 +23,9 @@ HAND_OVER_SECS = 10.0
 _BEAT_SECS = 1.0
 _LOOK_SECS = 5.0
 _SETTLE_SECS = 0.1
+_LEAVE_SECS = 2.0
+
+Offsets = dict[Partition, int]
 
 
 @dataclass
@@ -79,7 +83,7 @@ class Share:
 
     def close(self) -> None:
         self._loop.run(self._end())
-        self._loop.close(self._member.leave, self._cluster.close, self._patient.close)
+        self._loop.close(self._cluster.close, self._patient.close)
         self._report_stall(None)
 
     async def _begin(self) -> asyncio.Task[None]:
@@ -90,29 +94,39 @@ class Share:
         await self._stop_reading()
         if self._mine:
             await self._group.commit_last()
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._member.leave(), _LEAVE_SECS)
 
     async def _attend(self) -> None:
         while True:
             try:
-                await patiently(self._join)
+                given, earlier = await patiently(self._join)
             except (ConnectionError, PystormError) as error:
                 self._tell(str(error))
                 await asyncio.sleep(_BEAT_SECS)
             else:
-                await self._stay()
+                await self._stay(given, earlier)
                 await self._hand_over()
 
-    async def _join(self) -> None:
+    async def _join(self) -> tuple[set[Partition], Offsets]:
+        """Returns its partitions, and the offsets of the group's past."""
         # Asked first: once all have joined, the others' first commits would look like a past run.
         earlier = await self._group.offsets()
         self._mine, mine = set(), await self._member.join()
         self._group.member = self._member.generation, self._member.id
         self._logger.info("It reads %d of its group's partitions.", len(mine))
-        if not mine:
-            return
+        return mine, earlier
+
+    async def _start_reading(self, mine: set[Partition], earlier: Offsets) -> None:
         topics = Topics([topic for topic, _ in mine])
-        options = {"start": self._start, "accept_gaps": True, "on_fetched": self._wake}
-        reader = _Assigned(self._client, topics, loop=self._loop, **options)  # type: ignore[arg-type]
+        reader = _Assigned(
+            self._client,
+            topics,
+            start=self._start,
+            accept_gaps=True,
+            on_fetched=self._wake,
+            loop=self._loop,
+        )
         reader.partitions = mine
         try:
             starts, beginnings = await reader.locate()
@@ -132,19 +146,22 @@ class Share:
         reader.begin({partition: self._places[partition].read for partition in mine})
         self._mine, self._reader = mine, reader
 
-    async def _stay(self) -> None:
+    async def _stay(self, given: set[Partition], earlier: Offsets) -> None:
         """Until the partitions are to be shared anew. An outage is no reason to stop reading."""
         look_at = 0.0
         while True:
             try:
                 if not await self._member.is_current():
                     return
-                if self._mine:
-                    await self._group.commit()
                 if (missing := self._missing()) or monotonic() >= look_at:
                     look_at = monotonic() + _LOOK_SECS
                     if await self._member.partitions_changed():
                         return
+                # Tried again from here, as to join anew would interrupt the whole group.
+                if given and not self._reader:
+                    await patiently(partial(self._start_reading, given, earlier))
+                if self._mine:
+                    await self._group.commit()
                 self._tell(missing or (self._reader.trouble if self._reader else None))
             except (ConnectionError, PystormError) as error:
                 self._tell(str(error))
@@ -167,7 +184,7 @@ class Share:
         if reader:
             await reader.stop()
 
-    def _safe_offsets(self) -> dict[Partition, int]:
+    def _safe_offsets(self) -> Offsets:
         return {partition: self._places[partition].safe for partition in self._mine}
 
     def _missing(self) -> str | None:
