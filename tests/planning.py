@@ -10,12 +10,14 @@ from pystorm.sql.database import Database
 from pystorm.sql.errors import SqlError
 from pystorm.sql.lowering import to_sql
 from pystorm.sql.plan import Field, Table
+from pystorm.sql.recursion import deep_recursion
 from pystorm.sql.script import statements
 from pystorm.sql.types import ANY, from_arrow, quote_name
 
 database = cache(Database)
 
 
+@deep_recursion()
 def plan_of(dialect, text, functions=None, **tables):
     """A table is Arrow's, a `Table` or a `View`. A column named `json...` has the type ANY."""
 
@@ -42,6 +44,7 @@ def plan_of(dialect, text, functions=None, **tables):
     return bind(query, table, functions)
 
 
+@deep_recursion()
 def run(dialect, text, functions=None, **tables):
     """The result, having checked that it has exactly the types that the plan promises."""
     plan = plan_of(dialect, text, functions, **tables)

@@ -250,9 +250,19 @@ def _from_text(value: Expr, target: SqlType, dialect: Dialect) -> Expr | None:
 
 
 def _truncated(sql: str, target: SqlType) -> str:
-    """Calcite cuts a decimal's extra places off, where DuckDB would round."""
-    places = t.MAX_PRECISION - target.digits
-    return f"trunc(CAST({sql} AS DECIMAL({t.MAX_PRECISION},{places})), {target.scale})"
+    """Of a number's text. Calcite cuts its extra places off, where DuckDB would round."""
+    places = rf"\d{{{target.scale}}}"
+    digits = rf"regexp_replace({sql}, '[eE].*|\D', '', 'g')"
+    whole = rf"length(regexp_extract({sql}, '^[\s+-]*(\d*)', 1))"
+    exponent = rf"regexp_extract({sql}, '[eE](\S+)', 1)::BIGINT"
+    # Past a hundred more digits, it is zero or too large either way.
+    kept = f"least({whole} + {exponent} + {target.scale}, length({sql}) + 100)"
+    units = f"'{'0' * (target.scale + 1)}' || rpad({digits}, greatest({kept}, 0)::INT, '0')"
+    written_out = (
+        rf"regexp_extract({sql}, '^\s*(-?)', 1) || regexp_replace({units}, '({places})$', '.\1')"
+    )
+    cut = rf"regexp_replace({sql}, '^(\s*[-+]?)(\d*\.{places})\d+', '\10\2')"
+    return f"CASE WHEN contains(lower({sql}), 'e') THEN {written_out} ELSE {cut} END"
 
 
 def _from_json(value: Expr, target: SqlType, dialect: Dialect) -> Expr | None:

@@ -218,6 +218,10 @@ class Cursor(Operands):
     def _parse_table(self, *args: Any, **options: Any) -> Any:
         self._count_part()
         node = self.placed(self._table)
+        if self.at("FOR", "SYSTEM_TIME"):
+            raise self.error(
+                "FOR SYSTEM_TIME is not supported. A plain JOIN looks up a finite table."
+            )
         if self.peek() in ("TABLESAMPLE", "MATCH_RECOGNIZE", "PIVOT", "UNPIVOT", "FOR"):
             raise self.error(f"{self.peek()} is not supported after a table.")
         script = self.statement.dialect.is_hive and self.peek() in ("MAP", "REDUCE")
@@ -254,6 +258,8 @@ class Cursor(Operands):
     def _window_function(self) -> exp.Expr:
         kind = self.choice(("TUMBLE", "HOP", "SESSION"), "TUMBLE, HOP or SESSION")
         self.expect("(")
+        if self.peek(1) == "=>":
+            raise self.error(f"Give {kind} its arguments in order, without names.")
         self.accept("TABLE")
         rows = self.placed(self._table if self.at("(") else self._table_name)
         keys = []

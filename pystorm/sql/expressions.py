@@ -53,6 +53,11 @@ _OPERATORS: dict[type[exp.Expr], str] = {
 }
 # Long runs of these are common in generated queries, and are bound without recursion.
 _CHAINS: dict[type[exp.Expr], str] = {exp.And: "AND", exp.Or: "OR", exp.DPipe: "||"}
+_INSTEAD = {
+    "JSON_VALUE": " Use GET_JSON_OBJECT(text, '$.key').",
+    "SPLIT_INDEX": " Use SPLIT_PART, which counts from 1.",
+    "TO_TIMESTAMP_LTZ": " Use CAST(milliseconds AS TIMESTAMP).",
+}
 _MAX_RECURSION = 300
 # A view's terms count each time that it is used, and so do the columns of each `*`.
 MAX_TERMS = 300_000
@@ -270,7 +275,7 @@ class Expressions:
             return ref(first)
         if not own and name not in FUNCTIONS:
             known = [*self.context.functions, *FUNCTIONS, *AGGREGATES, *ANALYTICS, *GENERATORS]
-            hint = did_you_mean(name, known)
+            hint = _INSTEAD.get(name) or did_you_mean(name, known)
             if name.startswith(("TUMBLE", "HOP", "SESSION")):
                 hint = " Write FROM TABLE(TUMBLE(TABLE t, DESCRIPTOR(ts), INTERVAL '1' MINUTE))."
             raise SqlError(f"Function {name} is not supported.{hint}")

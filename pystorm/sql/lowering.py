@@ -20,6 +20,12 @@ def to_sql(plan: p.Plan, replace: Replace | None = None) -> str:
     return _Writer(replace or (lambda _: None)).query(plan)
 
 
+def elements(array: Expr, outer: bool) -> Expr:
+    """An item of a select list that gives a row for each element; if `outer`, at least one."""
+    template = "CASE WHEN len($0) > 0 THEN $0 ELSE [NULL] END" if outer else "$0"
+    return call("unnest", array.type, "unnest($0)", call("outer", array.type, template, array))
+
+
 def _ids(columns: Iterable[Column], *more: str) -> str:
     return ", ".join([*(column.id for column in columns), *more]) or "TRUE AS present"
 
@@ -79,9 +85,7 @@ class _Writer:
                 items = _named((column.id for column in left.columns), columns)
                 return f"SELECT {_ids((), *items)} FROM ({both})"
             case p.Unnest(source, arrays, outer, added):
-                template = "CASE WHEN len($0) > 0 THEN $0 ELSE [NULL] END" if outer else "$0"
-                spread = (call("unnest", a.type, template, a) for a in arrays)
-                items = _named((f"unnest({self._sql(array)})" for array in spread), added)
+                items = _named((self._sql(elements(a, outer)) for a in arrays), added)
                 return f"SELECT {_ids(source.columns, *items)} FROM {self._relation(source)}"
             case p.Windowed():
                 return self._windowed(step)

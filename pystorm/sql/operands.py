@@ -237,6 +237,8 @@ class Operands(Reader):
             node = exp.Cast(this=self.value())
             self.expect("AS")
             node.meta["type"] = self.type()
+        elif name == "TRY_CAST":
+            raise SqlError("TRY_CAST is not supported. Use CAST, in a CASE that checks the value.")
         elif name in ("ANY", "SOME") or (self.at_query() and not self.at("FROM")):
             raise SqlError(f"{name} over a sub-query is not supported. Use IN, EXISTS or a join.")
         elif not (self.at(")") or (name == "COUNT" and self.accept("*"))):

@@ -1,6 +1,5 @@
 """Reads a statement word by word: names, literals and types."""
 
-import sys
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import NoReturn, TypeVar
@@ -17,8 +16,6 @@ from pystorm.topology.errors import did_you_mean, nearest
 
 T = TypeVar("T")
 
-# sqlglot takes some twenty calls for each bracket, and a plan is walked recursively.
-_RECURSION_LIMIT = 6000
 _QUOTED = (TokenType.STRING, TokenType.IDENTIFIER, TokenType.HEX_STRING)
 _TYPE_ALIASES = {
     "INTEGER": "INT",
@@ -42,7 +39,6 @@ class Reader(Parser):
 
     def __init__(self, statement: Statement) -> None:
         super().__init__()
-        sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
         self.statement = statement
         self._tokens = tokenize(statement)
         self._tokens_size = len(self._tokens)

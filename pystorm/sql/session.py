@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import pyarrow as pa
 
+from pystorm.sql.recursion import deep_recursion
 from pystorm.topology.errors import PystormError
 
 log = logging.getLogger("pystorm.sql")
@@ -46,6 +47,10 @@ class Job(contextlib.ExitStack):
         self._reason: str | None = None
         self._stops: list[Callable[[], object]] = []
         self._stopping = threading.RLock()
+
+    def __enter__(self) -> Self:
+        self.enter_context(deep_recursion())
+        return self
 
     def cancel(self, reason: str = "The statement was cancelled.") -> None:
         with self._stopping:

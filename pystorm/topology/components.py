@@ -20,6 +20,7 @@ from typing import Any
 
 from pystorm.topology.context import Context
 from pystorm.topology.errors import PystormError
+from pystorm.topology.event_time import IDLE_SECS
 from pystorm.topology.inherited import Default, Inherited
 from pystorm.topology.retry import Retry
 from pystorm.topology.tuples import Tuple
@@ -143,6 +144,8 @@ class Spout(Component):
     """The DRPC function whose requests it gets from `drpc_requests`."""
     longest_rest_secs: float | None = None
     """How long it may go unasked while it has nothing. By default 10 ms."""
+    partition_idle_secs: float = IDLE_SECS
+    """With `emit_watermark` and no `EventTime`, this stands for its `idle`."""
 
     def next_tuple(self) -> Any:
         """Emit what is ready, if anything."""

@@ -11,6 +11,7 @@ from typing import Any
 
 from pystorm.topology.errors import InvalidTopology
 
+IDLE_SECS = 60
 # The year 5138 in seconds, and 1973 in milliseconds.
 _TOO_LATE = 1e11
 _EPOCH = datetime(1970, 1, 1)
@@ -78,7 +79,7 @@ class EventTime:
 
     extract: str | Callable[[Any], Any]
     lag: float | timedelta = 0
-    idle: float | timedelta | None = 60
+    idle: float | timedelta | None = IDLE_SECS
 
     def __post_init__(self) -> None:
         if not isinstance(self.extract, str) and not callable(self.extract):

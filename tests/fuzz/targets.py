@@ -24,6 +24,7 @@ from pystorm.multilang import wire
 from pystorm.sql.dialects import DRILL, HIVE, STORM
 from pystorm.sql.errors import SqlError
 from pystorm.sql.lowering import to_sql
+from pystorm.sql.recursion import deep_recursion
 from pystorm.sql.script import statements
 from pystorm.topology.settings import read_config_file, read_settings
 from sql_samples import TABLE
@@ -204,6 +205,7 @@ def syslog(data):
     "1WITH q AS (SELECT j, sum(m) x FROM t GROUP BY 1) SELECT * FROM q JOIN t USING (j) LIMIT 2",
     "2FROM t LATERAL VIEW explode(split(s, '\\\\s')) v AS w SELECT from_unixtime(b, 'yy-M')",
 )
+@deep_recursion()
 def sql(data):
     """A statement of any dialect becomes DuckDB's SQL, or is refused with a place."""
     dialect = (STORM, DRILL, HIVE)[data[0] % 3 if data else 0]

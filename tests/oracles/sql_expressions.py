@@ -37,6 +37,7 @@ DEPARTURES = {
         r"|Character N)"
     ),
     "a number as text": r"CAST\((m|d|0.25|\(.*) AS VARCHAR\).*\| (\[\(\d+,|.*E0|.*\D\.\d)",
+    "a leading zero": r"CAST\(0.25 AS VARCHAR\).*\| \[\('(.*)0(\.25.*)',\)\] \| \[\['\1\2'",
     "a quotient's places": r" / .*\| \[\(Decimal\('(-?[\d.]{6}).*\| \[\['\1",
     "a cast inside CASE cuts": r"CASE.*VARCHAR\(3\)",
     "a year of five digits has no plus sign": r"from_unixtime.*\|.*\|.*\+\d{5}",
@@ -46,6 +47,7 @@ DEPARTURES = {
     "NULL in an array is not the word": r"concat_ws.*\|.*\|.*null",
     "a search for empty text": r"(instr\(.*(''|s)|(locate|POSITION)\((''|s)).*\| \[\[.[01].\]\]",
     "a missing group is refused at once": r"Refused: The (replacement|regex .* has no group)",
+    "BETWEEN is an AND": r"BETWEEN.*\| \[\((False|True),\)\] \| \[\[None",
     "NULLIF compares as = does": r"NULLIF\((FLOOR|ROUND|CEIL).*\| \[\[None",
 }
 

@@ -62,7 +62,7 @@ def batch_result(query, tables):
         for name, rows in tables.items():
             database.register(name, table(rows))
         plain = re.sub(r"TABLE\(\s*<(.*?)>\s*\)", r"(\1)", _WINDOW.sub(_plain_window, query))
-        return Counter(database.execute(plain).fetchall())
+        return Counter(database.execute(plain.replace("FLATTEN", "unnest")).fetchall())
 
 
 def _plain_window(match):

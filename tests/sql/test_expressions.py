@@ -3,7 +3,8 @@
 import re
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
-from decimal import Decimal
+from decimal import ROUND_DOWN, Context, Decimal
+from random import Random
 
 import pyarrow as pa
 import pytest
@@ -300,3 +301,22 @@ def test_the_manuals_table_of_differences_is_true():
                 found = "error" if isinstance(error, EvaluationError) else "refused"
             assert found == cell, (dialect.name, expression)
     assert len(table) > 10
+
+
+def test_storm_cuts_a_decimals_extra_places_at_any_precision():
+    chance = Random(0)
+    for precision, scale in (38, 0), (38, 20), (38, 38), (18, 2), (5, 0), (4, 4):
+        texts = ["0e999", "-1e-999999", ".9", f"0.{'9' * 50}", " +0.5 ", "-0."]
+        for _ in range(200):
+            digits = "".join(chance.choices("0599", k=chance.randint(1, 45)))
+            point, exponent = chance.randint(0, len(digits)), chance.randint(-50, 9)
+            ending = chance.choice(["", f"e{exponent}", f"E{exponent:+}"])
+            texts.append(f"{chance.choice(['', '-'])}{digits[:point]}.{digits[point:]}{ending}")
+        for given in texts, list(map(float, texts)):
+            fitting = [v for v in given if Decimal(str(v)).copy_abs() < 10 ** (precision - scale)]
+            query = f"SELECT CAST(v AS DECIMAL({precision},{scale})) FROM t"
+            unit, cutting = Decimal(10) ** -scale, Context(100, ROUND_DOWN)
+            wanted = [(cutting.quantize(Decimal(str(v)), unit),) for v in fitting]
+            assert rows(STORM, query, t=pa.table({"v": fitting})) == wanted
+    for unfit in "'1e38'", "'1e99999999999'", "1e0/0", "0e0/0":
+        check(STORM, f"CAST({unfit} AS DECIMAL(38,0))", FAILS)

@@ -78,6 +78,8 @@ QUERIES = {
     f"GROUP BY K, {WINDOW}) SELECT X.K, X.N, X.window_end FROM X "
     f"JOIN (SELECT MAX(N) AS N, {WINDOW} FROM X GROUP BY {WINDOW}) Y "
     f"ON {SAME_WINDOW} AND X.N >= Y.N",
+    "window of elements": "WITH F AS (SELECT TS, FLATTEN(ARRAY[V, ID]) AS N FROM A) "
+    f"SELECT window_end, SUM(N), COUNT(*) FROM {tumble('F', 10)} GROUP BY {WINDOW}",
     "lookup": "SELECT A.ID, D.ID FROM D JOIN A ON A.K = D.K AND A.V + D.V > 2 WHERE D.ID > 1",
     "window of a lookup": "WITH L AS (SELECT A.TS, D.K FROM A LEFT JOIN D ON A.V + 1 = D.ID) "
     f"SELECT K, window_end, COUNT(*) FROM {tumble('L', 10)} GROUP BY K, {WINDOW}",

@@ -12,6 +12,7 @@ import pytest
 from pystorm import TopologyFailed
 from pystorm.connectors import sizing
 from pystorm.connectors.files import reader, scan
+from pystorm.sql.errors import SqlError
 from pystorm.sql.storm import compile_script
 from pystorm.testing import run
 from sql.streaming import at, batch_result, events, script
@@ -136,3 +137,20 @@ def test_files_that_overlap_in_time_are_read_in_turns(tmp_path, monkeypatch):
     assert sorted(ids) == list(range(600))
     assert max(abs(id - place) for place, id in enumerate(ids)) < 100
     assert len(result.dead_letters) == 12
+
+
+def test_the_idle_time_says_how_long_a_silent_file_holds_windows_open(cluster, tmp_path):
+    query = (
+        f"SELECT COUNT(*) FROM TABLE(TUMBLE(TABLE A, DESCRIPTOR(TS), {TEN})) GROUP BY window_end"
+    )
+    text = script(query, "N INT", tmp_path).replace("/O'", "/O?roll-secs=0.1'")
+    text = text.replace("/A'", "/A?follow=true'")
+    (tmp_path / "A").mkdir()
+    append(tmp_path / "A" / "silent", [(0, "a", 0, at(1))])
+    append(tmp_path / "A" / "ahead", [(0, "a", 0, at(secs)) for secs in (2, 9000)])
+
+    cluster.submit("test", compile_script(text, QUICK | {"sql.watermark.idle.secs": 0.3}))
+
+    assert wait_for(lambda: written(tmp_path), 30) == [(2,)]
+    with pytest.raises(SqlError, match="number of seconds"):
+        compile_script(text, {"sql.watermark.idle.secs": "soon"})

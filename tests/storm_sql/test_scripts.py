@@ -2,6 +2,7 @@
 
 import sys
 import time
+from collections import Counter
 from datetime import datetime
 
 import pytest
@@ -152,6 +153,40 @@ def test_many_bad_rows_are_no_outage_and_take_no_query_each():
     assert time.process_time() - started < 10
 
 
+@pytest.mark.parametrize(
+    ("query", "kept"),
+    [
+        ("SRC.ID FROM SRC LEFT JOIN D ON SRC.ID = D.ID AND 1 / (SRC.ID - N) > 0", [1, 3]),
+        ("CAST(S AS INT) + (SELECT MIN(N) FROM D) FROM SRC", [1, 3]),
+        ("ID FROM SRC WHERE CAST(S AS INT) IN (SELECT ID FROM D)", [1]),
+        ("(SELECT ID FROM D WHERE D.ID = SRC.ID OR SRC.ID = 2) FROM SRC", [1, None]),
+        ("FLATTEN(ARRAY[ID, CAST(S AS INT) * 10]) FROM SRC", [1, 10, 3, 30]),
+    ],
+)
+def test_a_row_that_fails_a_lookup_or_a_flatten_is_bad_alone(query, kept):
+    script = tables("ID INT PRIMARY KEY, S VARCHAR", "ID INT PRIMARY KEY")
+    script += "CREATE EXTERNAL TABLE D (ID INT, N INT) LOCATION 'file:///nowhere'\n"
+    inputs = {
+        "SRC": [{"ID": 1, "S": "1"}, {"ID": 2, "S": "x"}, {"ID": 3, "S": "3"}],
+        "D": [{"ID": 1, "N": 0}, {"ID": 2, "N": 2}],
+    }
+
+    result = run(compile_script(f"{script}INSERT INTO DST SELECT {query}", inputs=inputs))
+
+    assert Counter(id for (id,) in result["DST"]) == Counter(kept)
+    assert [tuple(unpack(each.values)) for each in result.dead_letters] == [(2, "x")]
+
+
+def test_deep_nesting_works_and_leaves_the_recursion_limit_as_it_was():
+    before, deep = sys.getrecursionlimit(), f"{'ABS(' * 60}ID{')' * 60}{' + 1' * 100}"
+    script = tables("ID INT PRIMARY KEY", "ID INT PRIMARY KEY") + "INSERT INTO DST SELECT "
+
+    assert outcome(f"{script}{deep} FROM SRC", [{"ID": -1}]) == ([(101,)], [])
+    with pytest.raises(SqlError):
+        Script(script + deep)
+    assert sys.getrecursionlimit() == before < 6000
+
+
 def test_the_clock_advances_from_batch_to_batch():
     script = tables("ID INT PRIMARY KEY", "T TIMESTAMP PRIMARY KEY")
 
@@ -232,6 +267,12 @@ def test_python_functions(beside_functions, path, call, kind, expected, bad):
         (";SELECT ID FROM SRC", ["INSERT INTO"]),
         ("CREATE TABLE T (A INT)", ["CREATE EXTERNAL TABLE"]),
         ("CREATE VIEW V AS SELECT NAM FROM SRC", ["NAM", "NAME"]),
+        ("CREATE EXTERNAL TABLE T (A INT NOT NULL)", ["WHERE A IS NOT NULL"]),
+        ("CREATE EXTERNAL TABLE T (A INT COMMENT 'a', B AS A)", ["CREATE VIEW"]),
+        ("CREATE TEMPORARY VIEW V AS SELECT TRY_CAST(NAME AS INT) FROM SRC", ["TRY_CAST", "CASE"]),
+        ("CREATE VIEW V AS SELECT JSON_VALUE(NAME, '$') FROM SRC", ["GET_JSON_OBJECT"]),
+        ("CREATE VIEW V AS SELECT 1 FROM SRC JOIN DST FOR SYSTEM_TIME AS OF 1", ["plain JOIN"]),
+        ("CREATE VIEW V AS SELECT 1 FROM TUMBLE(DATA => TABLE SRC)", ["without names"]),
         ("CREATE VIEW SRC AS SELECT ID FROM DST", ["already"]),
     ],
 )

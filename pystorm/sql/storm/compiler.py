@@ -9,11 +9,12 @@ from typing import Any
 from pystorm.sql import plan as p
 from pystorm.sql.analysis import scans, subqueries
 from pystorm.sql.expr import Column, Expr, conjunction, conjuncts, quote_name, raw, ref
-from pystorm.sql.lowering import to_sql
+from pystorm.sql.lowering import elements, to_sql
 from pystorm.sql.storm.aggregates import Grouping
 from pystorm.sql.storm.clocks import WATERMARK
 from pystorm.sql.storm.conditions import arrange
-from pystorm.sql.storm.flows import Flow, Stages, refusal, same
+from pystorm.sql.storm.feeds import ROWS
+from pystorm.sql.storm.flows import Flow, Stages, listed, refusal, same
 from pystorm.sql.storm.joins import Joining
 from pystorm.sql.storm.lookups import look_up
 from pystorm.sql.storm.times import Time, common, time_of
@@ -66,6 +67,8 @@ class _Compiler:
                 flow = self.flow(step.input, {*needed, step.time, *step.partition})
                 passed = [column for column in kept if column in step.input.columns]
                 return Windows(step, flow).assign(self._stages, flow, passed)
+            case p.Unnest():
+                return self._unnest(step, kept, needed)
             case p.Aggregate():
                 return self._shared(step)
             case p.Join(kind="inner" | "left" | "right" | "full"):
@@ -118,6 +121,19 @@ class _Compiler:
         else:
             flow = flow.select({column.id: value for column, value in values.items()})
         return replace(flow, times=times)
+
+    def _unnest(self, step: p.Unnest, kept: Sequence[Column], needed: Set[Column]) -> Flow:
+        """The arrays are computed first, where a failure is one row's alone."""
+        if any(subqueries(step)):
+            raise refusal(step, "A sub-query cannot stream inside FLATTEN or EXPLODE. Use a JOIN.")
+        passed = same(column for column in kept if column not in step.added)
+        arrays = {column.id: array for column, array in zip(step.added, step.arrays, strict=True)}
+        flow = self.flow(step.input, needed).select(passed | arrays)
+        spread = (
+            f"{elements(raw(id, a.type), step.outer).sql} AS {id}" for id, a in arrays.items()
+        )
+        sql = f"SELECT {listed(*passed, *spread)}{{carried}} FROM {ROWS}"
+        return self._stages.spread(flow, "flatten", sql, [*passed, *arrays])
 
     def _union(self, step: p.SetOperation) -> Flow:
         left, right = (

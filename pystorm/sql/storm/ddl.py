@@ -96,7 +96,10 @@ class Declaration:
 
     def _column(self) -> None:
         cursor, statement = self._cursor, self._statement
-        at, name, kind = cursor.mark(), cursor.name(), cursor.type()
+        at, name = cursor.mark(), cursor.name()
+        if cursor.at("AS"):
+            raise cursor.error("Computed columns are not supported. Compute it in a CREATE VIEW.")
+        kind = cursor.type()
         if name in self._columns:
             raise cursor.error(f"The column {name} is declared twice.", at=at)
         if name.startswith(("$", "__")) or len(self._columns) >= MAX_COLUMNS:
@@ -113,10 +116,14 @@ class Declaration:
                 zone=dialect.time_zone,
             )
         )
+        if cursor.at("NOT", "NULL"):
+            raise cursor.error(f"NOT NULL is not supported. Filter with WHERE {name} IS NOT NULL.")
         at = cursor.mark()
         if cursor.accept("PRIMARY", "KEY"):
             self._set_key(name, at)
             _ = cursor.accept("ASC") or cursor.accept("DESC") or cursor.accept("NOT", "ENFORCED")
+        if cursor.accept("COMMENT"):
+            cursor.string()
 
     def _set_key(self, name: str, at: int) -> None:
         if self._key:

@@ -1,17 +1,18 @@
 """The bolts that prepare rows for an operator, and that join them to a finite table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pystorm.sql.errors import EvaluationError
 from pystorm.sql.expr import quote_name
 from pystorm.sql.storm.buckets import BUCKET, with_buckets
 from pystorm.sql.storm.clocks import BEGINNING, WATERMARK, in_micros, lateness
 from pystorm.sql.storm.operator import BATCH_WAIT, INPUT
-from pystorm.sql.storm.select import Environment, Expr, Select
+from pystorm.sql.storm.select import BadRow, Environment, Expr, Select
 from pystorm.sql.storm.select_bolt import SelectBolt
 from pystorm.sql.storm.shelves import DUE
 from pystorm.topology.arrow_values import to_columns
@@ -23,6 +24,10 @@ ROWS = "rows"
 """What the queries of these bolts call the batch."""
 _PLACE = "$place"
 _MEANING = "meaning"
+
+
+def _shown(batch: Any) -> Any:
+    return batch.select([name for name in batch.schema.names if name != WATERMARK])
 
 
 class Feed(SelectBolt):
@@ -75,8 +80,7 @@ class Feed(SelectBolt):
         numbered = batch.append_column(_PLACE, pa.array(np.arange(len(batch))))
         table, _ = self._evaluator.run(selects, numbered)
         table = table.filter(self._unfit(table))
-        shown = [name for name in batch.schema.names if name != WATERMARK]
-        rows = to_columns(batch.select(shown).take(table[_PLACE].combine_chunks()))
+        rows = to_columns(_shown(batch).take(table[_PLACE].combine_chunks()))
         reasons = [
             lateness(reached) if timed else "Its time is NULL, so it is in no window or interval."
             for reached, timed in zip(
@@ -97,17 +101,37 @@ class Query(SelectBolt):
         *,
         sql: str,
         fields: Sequence[str],
+        fails: bool = False,
     ) -> None:
+        """`fails` says that a row can fail `sql`, so that nothing is emitted before its end."""
         super().__init__(selects, environment, schema)
-        self._sql, self.outputs = sql, fields
+        self._sql, self.outputs, self._fails = sql, fields, fails
 
     def process_arrow(self, batch: Any) -> None:
-        table, bad = self._evaluator.run(self._selects, batch)
-        self._evaluator.database.register(ROWS, table)
-        for rows in self._evaluator.database.batches(self._sql):
+        results, bad = self._apart(batch) if self._fails else self._results(batch)
+        for rows in results:
             self.emit_arrow(rows)
         for values, reason in bad:
             self.dead_letter(values, reason)
+
+    def _results(self, batch: Any) -> tuple[Iterable[Any], list[BadRow]]:
+        table, bad = self._evaluator.run(self._selects, batch)
+        self._evaluator.database.register(ROWS, table)
+        return self._evaluator.database.batches(self._sql), bad
+
+    def _apart(self, batch: Any) -> tuple[list[Any], list[BadRow]]:
+        """Halves the batch until each row that fails the query is alone."""
+        try:
+            results, bad = self._results(batch)
+            with self._evaluator.raising_outages():
+                return list(results), bad
+        except EvaluationError as error:
+            if len(batch) == 1:
+                [values] = zip(*to_columns(_shown(batch)), strict=True)
+                return [], [(values, f"Its join or sub-query fails: {error}")]
+        half = len(batch) // 2
+        (first, bad), (second, more) = self._apart(batch[:half]), self._apart(batch[half:])
+        return first + second, bad + more
 
 
 class Lookup(Query, StatefulBolt):

@@ -50,13 +50,18 @@ def look_up(
         items = listed(*fields, *(column.id for column in carried), "TRUE AS present")
         sql = f"SELECT {items} FROM ({to_sql(own_step, {**relations, given: ROWS}.get)})"
         fields += [*(column.name for column in carried), "present"]
-        joined, inputs = stages.after(
-            rows, "lookup", Lookup, sql=sql, fields=fields, tables=schemas, meaning=meaning
-        )
+        how = {"tables": schemas, "meaning": meaning, "fails": _can_fail(own_step)}
+        joined, inputs = stages.after(rows, "lookup", Lookup, sql=sql, fields=fields, **how)
         for source in sources:
             inputs.all_grouping(source.component, source.stream, bootstrap=True)
         branches.append(joined)
     return replace(flow, branches=tuple(branches))
+
+
+def _can_fail(plan: p.Plan) -> bool:
+    """A sub-query can, by giving several rows for one value."""
+    expressions = (each for step in plan.walk() for each in step.own_expressions())
+    return any(each.fails or each.ops & {"subquery", "python"} for each in expressions)
 
 
 def _tables(plans: Sequence[p.Plan]) -> Iterator[p.Plan]:

@@ -18,6 +18,7 @@ from pystorm.sql.errors import SqlError, warn
 from pystorm.sql.explain import explain
 from pystorm.sql.expr import Column, literal, ref
 from pystorm.sql.functions import GET_TIME
+from pystorm.sql.recursion import deep_recursion
 from pystorm.sql.script import Place, Statement, statements
 from pystorm.sql.storm.compiler import wire_query
 from pystorm.sql.storm.ddl import Declaration
@@ -29,9 +30,11 @@ from pystorm.sql.storm.wiring import Wiring
 from pystorm.sql.types import quote_name
 from pystorm.topology.builder import Topology
 from pystorm.topology.errors import InvalidTopology, did_you_mean
+from pystorm.topology.event_time import IDLE_SECS
 from pystorm.topology.guarantee import EXACTLY_ONCE
 
 _GET_TIME = "org.apache.storm.sql.runtime.functions.scalar.datetime.GetTime2"
+_IDLE = "sql.watermark.idle.secs"
 _NO_PLAN = "No plan presented on DDL"
 
 Inputs = Mapping[str, Iterable[Any]]
@@ -40,13 +43,14 @@ Inputs = Mapping[str, Iterable[Any]]
 class Script:
     """Everything is checked when it is made, and nothing is contacted."""
 
+    @deep_recursion()
     def __init__(
         self,
         script: str | os.PathLike[str],
         config: Mapping[str, Any] | None = None,
         inputs: Inputs | None = None,
     ) -> None:
-        """`script` is its text, or a path. `config` has `sql.time.zone`, if anything."""
+        """`script` is its text, or a path. Of `config`, the `sql.` settings count."""
         config = config or {}
         self.folder = None if isinstance(script, str) else Path(script).resolve().parent
         text = script if isinstance(script, str) else _read(Path(script))
@@ -55,7 +59,7 @@ class Script:
         self._named: dict[str, p.Table | View] = {}
         self._functions: dict[str, Any] = {}
         tasks = config.get("topology.workers") or os.cpu_count() or 1
-        self._wiring = Wiring(self.environment, tasks, inputs)
+        self._wiring = Wiring(self.environment, tasks, _idle_secs(config), inputs)
         self.explanation: list[tuple[str, str]] = []
         """Each statement, and what is to be said of its plan."""
 
@@ -99,10 +103,13 @@ class Script:
             return f"plan>\n{self._insert(statement, cursor)}"
         if cursor.accept("CREATE", "FUNCTION"):
             self._add_function(statement, cursor)
-        elif cursor.accept("CREATE", "VIEW"):
+        elif cursor.accept("CREATE", "VIEW") or cursor.accept("CREATE", "TEMPORARY", "VIEW"):
             self._add_view(cursor)
         elif cursor.at("CREATE", "TABLE"):
-            raise SqlError("Tables are kept elsewhere, so write CREATE EXTERNAL TABLE.")
+            raise SqlError(
+                "Tables are kept elsewhere, so write CREATE EXTERNAL TABLE t (...) "
+                "LOCATION 'kafka://topic?bootstrap-servers=host:9092'."
+            )
         elif cursor.at("SELECT") or cursor.at("WITH"):
             raise SqlError("A query needs somewhere to write. Put INSERT INTO table before it.")
         else:
@@ -209,6 +216,13 @@ def compile_script(
     """
     topology = Script(script, config, inputs).topology()
     return topology.with_config({}, config or {})
+
+
+def _idle_secs(config: Mapping[str, Any]) -> float:
+    secs = config.get(_IDLE, IDLE_SECS)
+    if type(secs) not in (int, float) or not secs >= 0:
+        raise SqlError(f"{_IDLE} is a number of seconds, or 0 to wait for ever, not {secs!r}.")
+    return secs or inf
 
 
 def _read(path: Path) -> str:

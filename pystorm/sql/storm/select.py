@@ -4,8 +4,8 @@ A row on which an expression fails is taken out, and its neighbours go on. The s
 they are written, so which rows fail never depends on what else is in their batch.
 """
 
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from time import monotonic
@@ -105,10 +105,15 @@ class Evaluator:
         return self._query(sql, table).rename_columns(list(selects[-1].columns)) if sql else table
 
     def _query(self, sql: str, table: Any, trying: bool = False) -> Any:
-        try:
+        with self.raising_outages():
             return (self._trying if trying else self.database).again(sql, _INPUT, table)
+
+    @contextmanager
+    def raising_outages(self) -> Iterator[None]:
+        """DuckDB would make a NULL, or a row's fault, of a function's lost connection."""
+        try:
+            yield
         finally:
-            # DuckDB would make a NULL, or a row's fault, of a function's lost connection.
             if self._stops:
                 outage, self._stops[:] = self._stops[0], []
                 raise outage

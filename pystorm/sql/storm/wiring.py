@@ -37,11 +37,15 @@ class Rows(NamedTuple):
 
 class Wiring:
     def __init__(
-        self, environment: Environment, tasks: int, inputs: Mapping[str, Iterable[Any]] | None
+        self,
+        environment: Environment,
+        tasks: int,
+        idle_secs: float,
+        inputs: Mapping[str, Iterable[Any]] | None,
     ) -> None:
         """With a test's `inputs`, those tables read them, and sinks only emit their rows."""
         self.environment = environment
-        self.tasks = tasks
+        self.tasks, self._idle_secs = tasks, idle_secs
         self.builder = TopologyBuilder()
         self.sinks: dict[Table, tuple[str, Bolt, list[Rows]]] = {}
         self._inputs = None if inputs is None else {k: list(rows) for k, rows in inputs.items()}
@@ -92,6 +96,7 @@ class Wiring:
     def topology(self, config: Mapping[str, Any]) -> Topology:
         """It can be asked for once."""
         for spout in self._spouts:
+            spout.partition_idle_secs = self._idle_secs
             spout.cheap_rows = not self.environment.functions
         for table, (id, bolt, branches) in self.sinks.items():
             if self._inputs is not None:

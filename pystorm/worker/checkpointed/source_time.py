@@ -4,12 +4,14 @@ import time
 from collections.abc import Hashable, Sequence
 from contextlib import suppress
 from math import inf
-from typing import Any
+from typing import Any, cast
 
 from msgspec.structs import replace
 
 from pystorm.engine.blocks import Block, decoded
 from pystorm.engine.watermarks import SourceWatermark
+from pystorm.topology.builder import Declaration
+from pystorm.topology.components import Spout
 from pystorm.topology.event_time import EventTime, all_epoch_secs, epoch_secs
 from pystorm.topology.tuples import values_class
 from pystorm.worker.task import Task
@@ -19,10 +21,10 @@ _FURTHEST_AHEAD_SECS = 86_400
 
 
 class SourceTime:
-    def __init__(self, task: Task, rule: EventTime | None, highest: float) -> None:
+    def __init__(self, task: Task, declared: Declaration, highest: float) -> None:
         self._task = task
-        self._rule = rule
-        idle_secs = (rule or EventTime("")).idle_secs
+        self._rule = rule = declared.event_time
+        idle_secs = rule.idle_secs if rule else cast(Spout, declared.template).partition_idle_secs
         self.watermark = SourceWatermark(idle_secs, highest, task.monotonic())
         self.partition: Hashable = None
         self.calls_function = rule is not None and callable(rule.extract)

@@ -183,7 +183,7 @@ class CheckpointedSpout(Member, SourceTask):
         self.stats.pending = 0
         if self.timed:
             highest = max((part.watermark for part in parts), default=-inf)
-            self._time = SourceTime(self, self._declared.event_time, highest)
+            self._time = SourceTime(self, self._declared, highest)
         self.finished = own is not None and own.finished_in == self.host.launch.start.run
         if self.me.rewinds:
             self._positions = self._merged_positions(own)
