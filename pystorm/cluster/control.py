@@ -15,7 +15,7 @@ from pystorm.cluster.store import Unavailable
 from pystorm.engine.checkpoints import Start
 from pystorm.topology.builder import Topology
 from pystorm.topology.errors import InvalidTopology, NotAlive, PystormError, TopologyFailed
-from pystorm.topology.limits import MAX_REQUEST_BYTES
+from pystorm.topology.limits import MAX_REQUEST_BYTES, MAX_TASKS_PER_WORKER
 from pystorm.topology.settings import hide_secrets, read_settings
 
 logger = logging.getLogger("pystorm")
@@ -209,6 +209,12 @@ def draft_record(
     if fresh and (from_savepoint is not None or drop):
         raise InvalidTopology(
             "--fresh starts with no state, so it cannot go with --from-savepoint or --drop-state."
+        )
+    if (tasks := len(plan.owners)) > MAX_TASKS_PER_WORKER * (settings.workers or 1):
+        # Each has its figures reported and its output flushed all the time, even when idle.
+        raise InvalidTopology(
+            f"{name!r} has {tasks:,} tasks, and a worker runs at most {MAX_TASKS_PER_WORKER:,}. "
+            "Use fewer, or raise topology.workers."
         )
     if from_savepoint == "":
         raise InvalidTopology("The savepoint's id is empty. See `pystorm savepoint NAME --list`.")

@@ -1,20 +1,22 @@
 """Arrow batches on the data path. Only a worker that meets one imports this."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from datetime import date, datetime
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pystorm.engine.keyhash import digests
-from pystorm.topology.arrow_values import to_columns as to_columns
-from pystorm.topology.arrow_values import to_list
+from pystorm.topology.arrow_values import with_stand_ins
 from pystorm.topology.errors import EmitError
 from pystorm.topology.limits import MAX_TUPLE_BYTES
 
 _BLOCK_BYTES = 4 << 20
 _LOSSY_MIXES = {date, datetime}, {str, bytes}, {bool, float}
+_LISTS = {list, tuple, set}
 
 
 def capture(given: Any, fields: Sequence[str]) -> Any:
@@ -61,6 +63,10 @@ def join(batches: Sequence[Any]) -> Any:
     return batches[0] if len(batches) == 1 else pa.concat_batches(batches)
 
 
+def to_columns(batch: Any) -> list[list[Any]]:
+    return list(map(with_stand_ins, batch.columns))
+
+
 def from_columns(columns: Sequence[Sequence[Any]], fields: Sequence[str], like: Any) -> Any:
     """The types are those of the schema `like`, where that changes no value."""
     arrays = []
@@ -96,7 +102,7 @@ def scatter(
         numbers, distinct = _distinct([batch.column(key) for key in keys])
     except pa.ArrowNotImplementedError:
         return None
-    chosen = choose(digests(list(map(to_list, distinct))))
+    chosen = choose(digests(list(map(with_stand_ins, distinct))))
     if isinstance(chosen, bytes):
         by_key = pa.Array.from_buffers(pa.uint8(), len(chosen), [None, pa.py_buffer(chosen)])
     else:
@@ -123,6 +129,11 @@ def _distinct(columns: Sequence[Any]) -> tuple[Any, list[Any]]:
 
 
 def _checked_array(name: str, column: Sequence[Any]) -> Any:
+    _check_one_type(name, column)
+    return pa.array(column)
+
+
+def _check_one_type(name: str, column: Sequence[Any]) -> None:
     """pyarrow would cut a datetime to a date, take a naive one for UTC, and make text bytes."""
     classes = set(map(type, column))
     zones = {v.tzinfo is None for v in column if type(v) is datetime} if datetime in classes else ()
@@ -130,7 +141,14 @@ def _checked_array(name: str, column: Sequence[Any]) -> Any:
         kinds = sorted(cls.__name__ for cls in classes - {type(None)})
         what = "times with and without a zone" if len(zones) > 1 else " and ".join(kinds)
         raise TypeError(f"Field {name!r} has {what}, and an Arrow column has one type.")
-    return pa.array(column)
+    if not classes.isdisjoint(_LISTS):
+        _check_one_type(name, [item for v in column if type(v) in _LISTS for item in v])
+    if dict in classes:
+        members = defaultdict[Any, list[Any]](list)
+        for key, value in chain.from_iterable(v.items() for v in column if type(v) is dict):
+            members[key].append(value)
+        for key, values in members.items():
+            _check_one_type(f"{name}.{key}", values)
 
 
 def _has_dictionary(batch: Any) -> bool:

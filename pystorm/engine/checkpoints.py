@@ -91,6 +91,7 @@ class Holding(Struct, frozen=True):
     pinned: str
     size: int
     shown: str
+    likeness: str = ""
 
 
 class Kept(Struct):
@@ -98,6 +99,7 @@ class Kept(Struct):
 
     keyed_by: tuple[tuple[str, ...], ...]
     parts: list[Part]
+    likeness: str = ""
 
     def holding(self) -> Holding:
         parts = self.parts
@@ -108,6 +110,7 @@ class Kept(Struct):
             next((part.pinned for part in parts if part.pinned), ""),
             sum(each.size for part in parts for table in part.tables.values() for each in table),
             "; ".join([part.shown for part in parts if part.shown][:4]),
+            self.likeness,
         )
 
 
@@ -162,6 +165,12 @@ def check_fit(holdings: Mapping[str, Holding], plan: Plan, drop: Collection[str]
 def misfit(holding: Holding, plan: Plan, component: ComponentPlan | None) -> str | None:
     if component is None:
         return "and no component has that name now"
+    if holding.likeness and component.likeness not in ("", holding.likeness):
+        for other in plan.components.values():
+            if other.likeness == holding.likeness:
+                return (
+                    f"which has moved to the place of {other.id!r}: give it .name({component.id!r})"
+                )
     claims = {
         Held.STATE: component.stateful,
         Held.POSITIONS: component.rewinds,

@@ -24,6 +24,7 @@ from xxhash import xxh3_64_digest
 
 from pystorm.engine.values import is_numpy, unpack
 from pystorm.topology.serializers import SERIALIZERS
+from pystorm.topology.stand_in import StandIn
 
 KEY_GROUPS = 1 << 16
 DIGEST_BYTES = 8
@@ -112,6 +113,8 @@ def canonical(key: Any) -> bytes:
             return b"".join(sorted(map(_digest, key.items())))
         case UUID():
             return key.bytes
+        case StandIn():
+            return canonical(key.text)
         case Enum():
             return canonical(key.value if isinstance(key.value, str | int) else key.name)
         case timedelta():

@@ -49,6 +49,6 @@ class Rounds:
         first = (task for id in plan.bootstrap_spouts for task in plan.components[id].tasks)
         self.caught_up |= all(parts[task].caught_up or parts[task].ended for task in first)
         return {
-            id: Kept(each.keyed_by, [parts[task] for task in each.tasks])
+            id: Kept(each.keyed_by, [parts[task] for task in each.tasks], each.likeness)
             for id, each in plan.components.items()
         }

@@ -4,6 +4,7 @@ FAILING_AFTER = 16
 """Failures in a row from which a task counts as failing, and its tuples as blameless."""
 RENEW_AFTER_SECS = 1.0
 HOPELESS_AFTER_SECS = 3.0
+MAX_BAD_IN_A_ROW = 1000
 _FIRST_PAUSE_SECS = 0.05
 _LONGEST_PAUSE_SECS = 5.0
 
@@ -20,6 +21,7 @@ class Streak:
         self._broken_at: float | None = None
         self._pause_secs = _FIRST_PAUSE_SECS / 2
         self._hopeless = False
+        self._tuples = self._most_blamed = 0
 
     def failed(
         self, now: float, values: str, *, is_retry: bool, outage: bool, raised: bool
@@ -30,12 +32,13 @@ class Streak:
         if not self.length:
             self._began_at = self._renewed_at = now
         self.length += 1
+        self._tuples += not is_retry
         self._last_at = now
         self._outage |= outage
         if len(self._inputs) < FAILING_AFTER // 2:
             self._inputs.add(values)
         if outage or not raised:
-            self._broken_at = None
+            self._broken_at, self._most_blamed = None, 0
         elif self._broken_at is None:
             self._broken_at = now
         self._hopeless = (
@@ -44,7 +47,18 @@ class Streak:
 
     @property
     def failing(self) -> bool:
-        return self.length >= FAILING_AFTER
+        return self.length >= FAILING_AFTER and not self.blames_tuples
+
+    @property
+    def blames_tuples(self) -> bool:
+        return 0 < self._tuples <= self._most_blamed
+
+    def blame_tuples(self, successes: int) -> None:
+        """Code that has worked for more tuples than these has probably met a run of bad ones.
+
+        That holds until more of them fail than that, or one fails as in an outage.
+        """
+        self._most_blamed = min(successes, MAX_BAD_IN_A_ROW)
 
     @property
     def hopeless(self) -> bool:

@@ -23,6 +23,7 @@ import msgspec
 
 from pystorm.topology.errors import EmitError
 from pystorm.topology.serializers import SERIALIZERS, find_class, name_class
+from pystorm.topology.stand_in import StandIn
 from pystorm.topology.tuples import Values, make_values
 
 _REGISTERED, _ENUM, _DATACLASS, _NAMED_TUPLE, _VALUES, _NUMPY = range(32, 38)
@@ -281,6 +282,7 @@ _BUILT_IN: dict[type, tuple[int, Callable[[Any], Any], Callable[[Any], Any]]] = 
         _defaultdict_apart,
         lambda parts: defaultdict(_FACTORIES[parts[0]], parts[1]),
     ),
+    StandIn: (15, lambda value: value.text, StandIn),
 }
 _REBUILD: dict[int, Callable[[Any], Any]] = {
     **{code: rebuild for code, _, rebuild in _BUILT_IN.values()},

@@ -78,9 +78,11 @@ def agent_in(
     settings: list[Setting], name: str, properties: Mapping[str, str], report: Report
 ) -> Agent:
     heads = [setting.key.partition(".") for setting in settings]
-    agents = list(dict.fromkeys(agent for agent, _, rest in heads if rest in KINDS))
+    agents = dict.fromkeys(agent for agent, _, rest in heads if rest in KINDS)
     if name not in agents:
-        raise unknown_agent(name, agents, report, f"List its parts, as in {name}.sources = r1.")
+        raise unknown_agent(
+            name, list(agents), report, f"List its parts, as in {name}.sources = r1."
+        )
     own: dict[str, Setting] = {}
     for setting, (owner, _, rest) in zip(settings, heads, strict=True):
         if owner == name:

@@ -118,7 +118,8 @@ class CsvDecoder(Decoder):
         if cells == self._repeat:
             return "repeats the header."
         if len(cells) < self._least_width or "".join(cells[self._width :]).strip():
-            return f"should have {self._least_width} cells, and has {len(cells)}."
+            hint = " If the first line is a title, give header=." * (self._width == 1)
+            return f"should have {self._least_width} cells, and has {len(cells)}.{hint}"
         if any(cells[at].strip() for at in self._must_be_empty if at < len(cells)):
             return "has a value in a column with no name. Choose the columns with fields=."
         return None

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 
 from pystorm.formats.arrow_decoders import TYPES
 from pystorm.formats.records import BadRecord, Decoded, Fields, FormatError, Warn
-from pystorm.topology.arrow_values import in_microseconds, to_list
+from pystorm.topology.arrow_values import in_microseconds, with_stand_ins
 
 _BATCH_BYTES = 1 << 20
 _MAX_BATCH_ROWS = 8192
@@ -49,7 +49,7 @@ class ParquetDecoder:
                 if self._arrow:
                     yield Decoded(arrays, [], len(batch))
                     continue
-                values: list[Sequence[Any]] = list(map(to_list, arrays))
+                values: list[Sequence[Any]] = list(map(with_stand_ins, arrays))
                 columns, faults = self._fields.convert(values.copy())
                 row = good = 0
                 for end in [*sorted(faults), len(batch)]:

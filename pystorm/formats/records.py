@@ -86,6 +86,8 @@ class Fields:
         self.names = list(fields)
         self.given = given
         """The user chose them, so other columns are left out on purpose."""
+        self.final = False
+        """A column that they lack stops the reading, unless they were given."""
         converters = fields.values() if isinstance(fields, Mapping) else ()
         self.converters = [
             (at, truth if each is bool else each) for at, each in enumerate(converters) if each
@@ -122,11 +124,15 @@ class Fields:
         return [at for at in places if at is not None]
 
     def left_out(self, names: set[str], warn: Warn) -> None:
-        if names and not self.given:
-            warn(
-                f"also has {sorted(names)}, unlike the records that the fields were taken from. "
-                "That is left out. To choose the columns, give fields=."
+        if not names or self.given:
+            return
+        found = f"also has {sorted(names)}, unlike the records that the fields were taken from."
+        if self.final:
+            raise FormatError(
+                f"{found} To read that too, give fields={[*self.names, *sorted(names)]}; to leave "
+                f"it out, fields={self.names}."
             )
+        warn(f"{found} That is left out. To choose the columns, give fields=.")
 
     def convert(self, columns: list[Sequence[Any]]) -> tuple[list[Sequence[Any]], dict[int, str]]:
         """Returns the columns without the rows that cannot be converted, and why, by row."""

@@ -51,6 +51,8 @@ class Database:
             "autoinstall_known_extensions": False,
             "autoload_known_extensions": False,
             "python_enable_replacements": False,
+            # Each arm of a UNION takes several levels, and a query may have 400.
+            "max_expression_depth": 2000,
             "temp_directory": str(spill_folder or ""),
         }
         if disabled_optimizers:

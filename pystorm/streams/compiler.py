@@ -63,6 +63,8 @@ class Compiler:
                 self._ports_of(node)
         for function, operations in self._replies.items():
             self._serve(function, operations)
+        for id, likeness in self._names.likenesses.items():
+            self._builder._set_likeness(id, likeness)
         return self._builder
 
     def _ports_of(self, node: Node) -> list[Port]:

@@ -4,12 +4,24 @@ from typing import Any
 
 import pyarrow as pa
 
+from pystorm.topology.stand_in import StandIn
+
 
 def to_list(column: Any) -> list[Any]:
     column = in_microseconds(column)
     if pa.types.is_dictionary(column.type):
         column = column.dictionary_decode()
     return column.to_pylist()  # type: ignore[no-any-return]
+
+
+def with_stand_ins(column: Any) -> list[Any]:
+    """As `to_list`, but this does not raise for a value that Python has no form for."""
+    try:
+        return to_list(column)
+    except (OverflowError, ValueError) as error:
+        if (half := len(column) // 2) == 0:
+            return [StandIn(f"{column.type} {column.to_string(skip_new_lines=True)}: {error}")]
+    return with_stand_ins(column[:half]) + with_stand_ins(column[half:])
 
 
 def to_columns(batch: Any) -> list[list[Any]]:

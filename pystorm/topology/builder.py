@@ -36,6 +36,7 @@ class Declaration:
     inputs: dict[Edge, Any] = field(default_factory=dict)
     """Each subscription, with its grouping object if it is a custom one."""
     event_time: EventTime | None = None
+    likeness: str = ""
 
     @property
     def own_watermarks(self) -> bool:
@@ -102,6 +103,7 @@ class Topology:
                 hears_signals=defines(template, "on_signal"),
                 drpc_function=template.drpc_function if isinstance(template, Spout) else None,
                 transient=bool(template.transient),
+                likeness=declared.likeness,
                 takes_arrow=isinstance(template, Bolt) and defines(template, "process_arrow"),
                 has_event_time=declared.has_event_time,
                 own_watermarks=declared.own_watermarks,
@@ -253,6 +255,9 @@ class TopologyBuilder:
         topology = Topology(frozen, check_config(config, "the topology"))
         topology.plan()
         return topology
+
+    def _set_likeness(self, id: str, likeness: str) -> None:
+        self._declarations[id] = replace(self._declarations[id], likeness=likeness)
 
     def _declare(
         self,

@@ -55,6 +55,8 @@ class ComponentPlan(Struct, frozen=True):
     """Why checkpoints cannot make it exact."""
     drpc_function: str | None = None
     hears_signals: bool = False
+    likeness: str = ""
+    """Tells it from other components whose ids only say in which order they were declared."""
 
     @property
     def keyed_by(self) -> tuple[tuple[str, ...], ...]:

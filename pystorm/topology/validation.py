@@ -22,7 +22,7 @@ from pystorm.topology.context import Context, SharedObjects
 from pystorm.topology.errors import InvalidTopology, did_you_mean, nearest
 from pystorm.topology.event_time import EventTime, seconds
 from pystorm.topology.groupings import GroupingKind
-from pystorm.topology.limits import MAX_NAME_LENGTH, MAX_TASKS
+from pystorm.topology.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_TASKS
 from pystorm.topology.plan import ComponentPlan, Edge, Plan, StreamPlan
 from pystorm.topology.retry import Retry
 
@@ -118,6 +118,11 @@ def declared_streams(id: str, outputs: Any) -> dict[str, StreamPlan]:
             raise InvalidTopology(f"{where} is declared twice. Give each stream its own name.")
         if not isinstance(fields, list | tuple) or not all(isinstance(f, str) for f in fields):
             raise InvalidTopology(f"{where} needs a list of field names, not {fields!r}.")
+        if len(fields) > MAX_FIELDS:
+            raise InvalidTopology(
+                f"{where} has {len(fields):,} fields; the limit is {MAX_FIELDS:,}. "
+                "Put them in a list or a dict."
+            )
         if len(set(fields)) < len(fields):
             raise InvalidTopology(f"{where} repeats a field in {list(fields)}. Rename one.")
         if any(f.startswith("__") or f in ("_fields", "_asdict", "_replace") for f in fields):

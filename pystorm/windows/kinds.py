@@ -20,6 +20,7 @@ Span = Sequence[float]
 SHORTEST_SECS = 0.001
 FURTHEST_SECS = 1e12
 """Further from 1970 than this, floats cannot tell the shortest windows apart."""
+MAX_WINDOWS_PER_TUPLE = 100_000
 _DIGITS = 6
 
 
@@ -34,6 +35,11 @@ class Sliding:
         length, step = _exact(size, f"{name}'s size"), _exact(slide, f"{name}'s slide")
         self.size, self.slide = float(length), float(step)
         _check_slide(name, self.size, self.slide)
+        if length > step * MAX_WINDOWS_PER_TUPLE:
+            raise InvalidTopology(
+                f"Sliding({self.size:g}, {self.slide:g}) puts each tuple in more than "
+                f"{MAX_WINDOWS_PER_TUPLE:,} windows, each of which fires. Use a longer slide."
+            )
         self.processing_time = bool(processing_time)
         self._per_sec = lcm(length.denominator, step.denominator)
         self._size, self._slide = int(length * self._per_sec), int(step * self._per_sec)

@@ -12,6 +12,7 @@ from pystorm.engine.frames import Frame
 from pystorm.engine.roots import UNTRACKED, union
 from pystorm.engine.values import pack, unpack
 from pystorm.topology.errors import EmitError
+from pystorm.topology.stand_in import StandIn, refusal
 from pystorm.topology.tuples import Root, Tuple, Values
 from pystorm.worker.acking import Delivery
 
@@ -53,8 +54,8 @@ class Batch:
     def columns(self) -> list[list[Any]]:
         each = [list(map(piece.column, piece.part.columns)) for piece in self.pieces]
         if len(each) == 1:
-            return each[0]
-        return [reduce(iconcat, parts, []) for parts in zip(*each, strict=True)]
+            return _usable(each[0])
+        return _usable([reduce(iconcat, parts, []) for parts in zip(*each, strict=True)])
 
     def rows(self) -> list[Values]:
         return _rows(self)
@@ -135,6 +136,7 @@ class TupleBatch:
     def columns(self) -> list[list[Any]]:
         """Copies, as the next attempt must not see what this one changes."""
         columns = [list(each) for each in zip(*(t.values for t in self._tuples), strict=True)]
+        _usable(columns)
         try:
             return unpack(pack(columns))  # type: ignore[no-any-return]
         except EmitError:
@@ -199,6 +201,12 @@ def sized(batches: Sequence[Batch], most: int) -> Iterator[Batch]:
             first, batch = batch.split(most)
             yield first
         yield batch
+
+
+def _usable(columns: list[list[Any]]) -> list[list[Any]]:
+    if StandIn.exists and (error := refusal(chain.from_iterable(columns))):
+        raise error
+    return columns
 
 
 def _rows(batch: AnyBatch) -> list[Values]:

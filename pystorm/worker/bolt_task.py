@@ -16,6 +16,7 @@ from pystorm.state.dead_letters import FileName
 from pystorm.topology.components import BATCH_HOOKS, TICK_COMPONENT, TICK_STREAM, defines, is_async
 from pystorm.topology.errors import PystormError
 from pystorm.topology.retry import Reject, Retry
+from pystorm.topology.stand_in import StandIn, refusal
 from pystorm.topology.tuples import Root, Tuple, values_class
 from pystorm.worker.acking import ACKED, Acks, Delivery
 from pystorm.worker.batch_calls import BatchCalls
@@ -379,12 +380,21 @@ class BoltTask(Task):
         if self._batches:
             self._batches.process(tuples)
         elif self._async_calls and self.concurrent:
-            self._async_calls.start(tuples, self._coroutine)
+            self._async_calls.start(self._usable(tuples), self._coroutine)
         else:
-            self._process_each(tuples)
+            self._process_each(self._usable(tuples))
         if self._attends:
             self._attend(lambda _, ended: self.component.attend(ended))
         self._leave(began, tuples[0].component, tuples[0].stream, len(tuples), tuples)
+
+    def _usable(self, tuples: list[Tuple]) -> list[Tuple]:
+        if not StandIn.exists:
+            return tuples
+        errors = [refusal(tup.values) for tup in tuples]
+        for tup, error in zip(tuples, errors, strict=True):
+            if error:
+                self.raised(tup, error)
+        return [tup for tup, error in zip(tuples, errors, strict=True) if not error]
 
     def _enter(self, batch: int | None) -> float:
         self._output.enter(batch)

@@ -51,6 +51,8 @@ class Failures:
         shown = [shorten(repr(tuple(failure.tup.values))) for failure in failures]
         for failure, values in zip(failures[run_starts:], shown[run_starts:], strict=True):
             self._count(failure, values, now)
+        if streak.hopeless and self._task.host.plan.finite:
+            streak.blame_tuples(self._task.stats.acked)
         for index, (failure, values) in enumerate(zip(failures, shown, strict=True)):
             self._settle(failure, values, streak.failing and index >= run_starts, now)
         self.exhausted.clear()
@@ -169,7 +171,8 @@ class Failures:
             described.traceback,
             values,
             attempts=None if blameless or policy.is_outage(error) else policy.attempts,
-            backoff_secs=policy.backoff_secs,
+            # Seconds of waiting have not helped such tuples.
+            backoff_secs=0 if task.streak.blames_tuples else policy.backoff_secs,
             halt=policy.exhausted == "halt",
             among=len(tup._root) if isinstance(tup._root, frozenset) else 1,
         )

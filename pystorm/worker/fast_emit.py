@@ -34,6 +34,8 @@ def emit(values=None, {parameters}, direct_task=None, need_task_ids=False, tup=N
             pass
     return general(tup if values is None else values, {arguments}, direct_task, need_task_ids)
 """
+_WIDEST = 500
+"""Compiling takes about 35 kB for each field."""
 _FEW_ITEMS = 32
 """A longer dict or list would most likely be packed in vain, and again the general way."""
 _SHORT_TEXT = f"{{0}}.__class__ is str and len({{0}}) < {SHORT}"
@@ -129,7 +131,9 @@ class FastEmit:
 def _compile(form: Form, width: int, layout: tuple[int, int] | None) -> CodeType:
     names = [f"v{index}" for index in range(width)]
     checks = [_SMALL.format(name) for name in names]
-    if layout:
+    if width > _WIDEST:
+        names, checks, store = [], ["False"], "pass"
+    elif layout:
         key, lanes = layout
         checks[key] = _SHORT_TEXT.format(names[key])
         store = _INTO_LANE.format(

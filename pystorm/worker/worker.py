@@ -34,6 +34,8 @@ _FAREWELL_SECS = 1.0
 _BEHIND_SECS = 0.1
 _ABANDON_SECS = 5.0
 _REMOTE_REPLAYS_SECS = 5.0
+_RECURSION_LIMIT = 2000
+"""Before Python 3.12, each level of a value counts when it is decoded, and emit allows 1,000."""
 _STDERR = 2
 _RSS_UNIT = 1 if sys.platform == "darwin" else 1024
 _encode = msgspec.msgpack.Encoder().encode
@@ -55,6 +57,7 @@ class Surroundings:
 
 def run_worker(launch: Launch, around: Surroundings, observer: Observer | None = None) -> None:
     """Run until told to exit."""
+    sys.setrecursionlimit(max(sys.getrecursionlimit(), _RECURSION_LIMIT))
     wakeup = Wakeup()
     with zmq.Context() as context, context.socket(zmq.DEALER) as control:
         control.setsockopt(zmq.LINGER, 0)

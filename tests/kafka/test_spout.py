@@ -440,3 +440,19 @@ def test_a_subclass_may_not_turn_replays_off():
 def test_a_mistake_is_refused_when_the_spout_is_made(options, message):
     with pytest.raises(InvalidTopology, match=message):
         KafkaSpout(**{"topics": "orders", "bootstrap_servers": NOWHERE} | options)
+
+
+def test_a_run_with_no_checkpoint_goes_on_only_from_offsets_that_no_checkpoint_put(kafka, cluster):
+    def ran(guarantee, **start):
+        spout, bolt = KafkaSpout(topic, kafka.servers, until_end=True), Values()
+        cluster.submit(topic, chain(spout, bolt), {"topology.guarantee": guarantee}, **start)
+        cluster.wait(topic, timeout=60)
+        return bolt.seen
+
+    topic = kafka.topic(1)
+    kafka.write(topic, [{"value": "a"}])
+    assert ran("at-least-once") == ["a"]
+    kafka.write(topic, [{"value": "b"}])
+    assert ran("exactly-once") == ["b"]
+    assert ran("exactly-once") == []
+    assert ran("exactly-once", fresh=True) == ["a", "b"]

@@ -67,13 +67,15 @@ def test_csv_may_be_compressed_and_in_any_encoding(read):
     assert read(gzip.compress(TABLE.encode("utf-16")), name="a.gz", encoding="utf-16").rows == ROWS
 
 
-def test_columns_are_matched_by_name_in_each_file(read, caplog):
+def test_columns_are_matched_by_name_in_each_file(read):
     read("user_id,Name\n1,a\n", name="a")
+    later = "Exported,today\nNAME;more;User ID\nb;x;2\n"
 
-    task = read("Exported,today\nNAME;more;User ID\nb;x;2\n", name="b")
+    with pytest.raises(PystormError, match=r"also has \['more'\].*=\['user_id', 'Name', 'more'\]"):
+        read(later, name="b")
+    task = read(later, name="b", fields=["user_id", "Name"])
 
     assert (task.spout.outputs, task.rows) == (["user_id", "Name"], [("1", "a"), ("2", "b")])
-    assert "also has ['more']" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -153,9 +155,9 @@ def test_json_keys_are_matched_loosely_and_a_likely_typo_is_warned_of(read, capl
 def test_far_into_a_file_a_dead_letter_has_the_offset(read, monkeypatch):
     monkeypatch.setattr(content, "_MAX_COUNTED_BYTES", 1000)
 
-    task = read('{"a": 10}\n' * 60_000 + "oops\n", "jsonl")
+    task = read('{"a": 10}\n' * 120_000 + "oops\n", "jsonl")
 
-    assert "the line at byte 600,000, is not a JSON object" in task.letters[0][1]
+    assert "the line at byte 1,200,000, is not a JSON object" in task.letters[0][1]
 
 
 def test_parquet_keeps_its_types(tmp_path):

@@ -445,3 +445,21 @@ def test_a_key_that_cannot_travel_is_a_dead_letter_unless_no_key_can():
     streams, numbers = begin([[1]])
     with pytest.raises(EmitError):
         results(streams, numbers.key_by(lambda n: object()).count().final())
+
+
+def test_unnamed_aggregates_that_swap_places_do_not_swap_state(cluster):
+    def counting(*keys, names=()):
+        streams, lines = begin([["a"], ["bb"]])
+        tables = [lines.key_by(key).count() for key in keys]
+        for table, name in zip(tables, names, strict=False):
+            table.name(name)
+        return streams.build()
+
+    def first(line):
+        return line[0]
+
+    finish(cluster, counting(first, len))
+    finish(cluster, counting(first, lambda line: len(line.strip())))
+    with pytest.raises(TopologyFailed, match=r"'count-1of2', which has moved to .* 'count-2of2'"):
+        finish(cluster, counting(len, first))
+    finish(cluster, counting(len, first, names=["count-2of2", "count-1of2"]))

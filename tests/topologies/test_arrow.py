@@ -211,6 +211,8 @@ def test_each_row_keeps_its_event_time(keeps):
         [datetime(2020, 1, 1, tzinfo=UTC), datetime(2020, 1, 1)],
         [b"a", "a"],
         [0.5, True],
+        [[date(2020, 1, 1)], [datetime(2020, 1, 1, 12)]],
+        [{"a": [b"a"]}, {"a": ["a"]}],
     ],
 )
 def test_values_that_one_column_would_change_come_in_batches_of_their_own(values):
@@ -254,8 +256,46 @@ def test_a_task_that_gets_next_to_no_keys_does_not_keep_batches_small():
 
 
 @MODES
-def test_a_value_with_no_arrow_type_is_a_dead_letter(config):
-    result = run(chain(Rows([[1], [2**70], [2]]), Invert(), config=config), raise_errors=False)
+@pytest.mark.parametrize("value", [2**70, [b"a", "b"]])
+def test_a_value_with_no_arrow_type_is_a_dead_letter(config, value):
+    result = run(chain(Rows([[1], [value], [2]]), Invert(), config=config), raise_errors=False)
 
-    assert [letter.shown for letter in result.dead_letters] == [f"({2**70},)"]
+    assert [letter.shown for letter in result.dead_letters] == [f"({value},)"]
     assert set(result["bolt1"]) == {(1,), (2,)}
+
+
+class CollectRows(Bolt):
+    def __init__(self):
+        self.values = Shared()
+
+    def process_rows(self, rows):
+        self.values += [row[0] for row in rows]
+
+
+class CollectLater(Collect):
+    async def process(self, tup):
+        super().process(tup)
+
+
+class CollectNonZero(ArrowBolt):
+    retry = Retry(attempts=2, backoff=0)
+
+    def __init__(self):
+        self.values = Shared()
+
+    def process_arrow(self, batch):
+        pc.divide(1, batch["value"])
+        self.values += batch["value"].to_pylist()
+
+
+@MODES
+@pytest.mark.parametrize("kind", [Collect, CollectRows, CollectLater, CollectNonZero])
+def test_a_value_with_no_python_form_is_a_dead_letter(cluster, config, kind):
+    days = pa.array([1, 3_000_000, 2], pa.date32())
+    builder, bolt = TopologyBuilder(), kind()
+    builder.set_spout("source", Batches(pa.record_batch({"value": [1, 0, 2], "day": days})))
+    builder.set_bolt("bolt", bolt, 2).fields_grouping("source", "day")
+
+    outcome = finish(cluster, builder.create_topology(config))
+
+    assert (set(bolt.values), outcome["dead_letters"]["count"]) == ({1, 2}, 1)

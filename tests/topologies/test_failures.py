@@ -519,3 +519,23 @@ def test_an_explained_error_shows_no_frame_of_a_context_manager():
         pass
 
     assert "contextlib" not in describe(raised.value).traceback
+
+
+@pytest.mark.parametrize(
+    ("tracked", "config"),
+    [(True, {}), (False, {}), (False, {"topology.guarantee": "exactly-once"})],
+)
+@pytest.mark.parametrize("bad", [1000, 1001])
+def test_bad_tuples_at_the_end_are_dead_letters_up_to_a_limit(
+    cluster, store, monkeypatch, tracked, config, bad
+):
+    monkeypatch.setattr("pystorm.engine.streak.HOPELESS_AFTER_SECS", 0.1)
+    bolt = Picky(*range(2000, 2000 + bad))
+    topology = chain(numbers(2000 + bad, tracked=tracked), bolt, config=config)
+
+    if bad > 1000:
+        with pytest.raises(TopologyFailed, match="keeps raising: ValueError"):
+            finish(cluster, topology)
+    else:
+        finish(cluster, topology)
+        assert (len(set(bolt.values)), len(letters(store))) == (2000, bad)

@@ -52,6 +52,7 @@ class FileSpout(Spout):
             )
         if not layout.fields.names:
             layout.learn_fields(self.pattern)
+            layout.fields.final = not follow
         if format != "text":
             self.outputs = layout.fields.names
         self.finite = not follow

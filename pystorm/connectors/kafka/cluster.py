@@ -131,22 +131,23 @@ class Cluster:
                     found[topic, index] = offset
         return found
 
-    async def group_offsets(self, group: str) -> dict[Partition, int]:
+    async def group_offsets(self, group: str, unless: str | None = None) -> dict[Partition, int]:
+        """Without those that were committed with the note `unless`."""
         answer = await self.ask_coordinator(group, OffsetFetchRequest(group, None))
         check(answer.error_code, f"group {group!r}")
         found = {}
         for topic, partitions in answer.topics:
-            for index, offset, _, code in partitions:
+            for index, offset, note, code in partitions:
                 check(code, f"group {group!r}")
-                if offset >= 0:
+                if offset >= 0 and (unless is None or note != unless):
                     found[topic, index] = offset
         return found
 
     async def commit(
-        self, group: str, offsets: Mapping[Partition, int], member: tuple[int, str] = OUTSIDER
+        self, group: str, offsets: Mapping[Partition, int], member: tuple[int, str], note: str
     ) -> None:
         """`member` is a generation and an id. An outsider may commit only to an empty group."""
-        asked = by_topic((topic, (index, at, "")) for (topic, index), at in offsets.items())
+        asked = by_topic((topic, (index, at, note)) for (topic, index), at in offsets.items())
         answer = await self.ask_coordinator(group, OffsetCommitRequest(group, *member, -1, asked))
         for _, partitions in answer.topics:
             for _, code in partitions:

@@ -11,6 +11,7 @@ from pystorm.topology.errors import PystormError
 _INTERVAL_SECS = 1.0
 _RENEW_SECS = 60
 _LAST_COMMIT_SECS = 2.0
+_MIRRORED = "pystorm-checkpoint"
 
 
 class Group:
@@ -20,8 +21,14 @@ class Group:
         name: str,
         done: Callable[[], Mapping[Partition, int]],
         logger: logging.Logger,
+        mirrors: bool = False,
     ) -> None:
-        """`done` says how far each partition is processed. It is called on the loop's thread."""
+        """`done` says how far each partition is processed. It is called on the loop's thread.
+
+        A group that only `mirrors` a checkpoint is not gone on from: with that checkpoint gone,
+        totals would begin halfway. Offsets that anyone else has committed still count.
+        """
+        self._note = _MIRRORED if mirrors else ""
         self._cluster = cluster
         self._name = name
         self.member = OUTSIDER
@@ -33,7 +40,7 @@ class Group:
         self._turn = asyncio.Lock()
 
     async def offsets(self) -> dict[Partition, int]:
-        return await patiently(lambda: self._cluster.group_offsets(self._name))
+        return await patiently(lambda: self._cluster.group_offsets(self._name, self._note or None))
 
     async def keep_committing(self) -> None:
         while True:
@@ -53,7 +60,7 @@ class Group:
             if offsets == self._committed and monotonic() < self._committed_at + _RENEW_SECS:
                 return
             try:
-                await self._cluster.commit(self._name, offsets, self.member)
+                await self._cluster.commit(self._name, offsets, self.member, self._note)
             except (ConnectionError, PystormError) as error:
                 self._complain(str(error))
             else:

@@ -91,7 +91,8 @@ class KafkaSpout(Spout):
             accept_gaps=read_setting(conf, ACCEPT_GAPS, ["true", "false"]) == "true",
         )
         name = self._group_id or f"{conf['topology.name']}-{context['componentid']}"
-        self._group = Group(reader.cluster, name, self._done, self.logger)
+        mirrors = self._checkpointed and not self._group_id
+        self._group = Group(reader.cluster, name, self._done, self.logger, mirrors)
         try:
             self._positions, self._beginnings = reader.loop.run(patiently(reader.locate))
             saved = reader.loop.run(self._group.offsets())

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from pystorm.connectors.kafka import columns as fetched_columns
 from pystorm.connectors.kafka.bolt import KafkaBolt
-from pystorm.connectors.kafka.cluster import EARLIEST, describe
+from pystorm.connectors.kafka.cluster import describe
 from pystorm.connectors.kafka.columns import Columns
 from pystorm.connectors.kafka.records import Fetched, Records
 from pystorm.connectors.kafka.spout import KafkaSpout
@@ -39,9 +39,6 @@ class TopicSpout(KafkaSpout, ArrowSpout):
         super().initialize(conf, context)
         self._rows = self._rows_format.decoder(self._columns)
         self._steps: Iterator[bool] = iter(())
-        if self._checkpointed and not self._group_id and self._start == EARLIEST:
-            # With no checkpoint the run is a fresh one, whose totals must not begin halfway.
-            self._positions, self._first = dict(self._beginnings), dict(self._beginnings)
 
     def next_tuple(self) -> None:
         if not self._begun:
