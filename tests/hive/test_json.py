@@ -1,9 +1,12 @@
+import json
+import random
 from decimal import Decimal
 
 import pytest
 
 from hive_client import CONTRIB_JSON, JSON, OPENX, serde
 from pystorm.sql.errors import SqlError
+from pystorm.sql.hive import pieces
 
 MALFORMED = [
     '{"a":',
@@ -101,3 +104,56 @@ def test_a_mapping_names_any_key(hive):
     )
 
     assert hive("INSERT INTO t VALUES (4, 5); SELECT * FROM t ORDER BY ts") == [(1, 3), (4, 5)]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_awkward_objects_read_as_python_reads_them(hive, seed):
+    chance = random.Random(seed)
+    texts = ["", "null", "nul", '"', "\\", "é😀", "a\nb\0", "}", "{}", "12", " ", "\u2028"]
+    numbers = [0, 7, 10, 99_999_999, *[100_000_000, -1, 2**31 - 1][: seed % 4]]
+
+    def maybe(make):
+        return None if chance.random() < seed / 12 else make()
+
+    def text():
+        return maybe(lambda: chance.choice(texts))
+
+    def number():
+        return maybe(lambda: chance.choice(numbers))
+
+    def some(make):
+        return [make() for _ in range(chance.randrange(3))]
+
+    def saved(members):
+        pairs = [(key, value) for key, value in members.items() if value is not None or seed % 2]
+        chance.shuffle(pairs)
+        return {key.upper() if chance.random() < seed % 3 / 9 else key: v for key, v in pairs}
+
+    rows, lines = [], []
+    for _ in range(200):
+        row = {"s": text(), "i": number(), "a": maybe(lambda: some(text))}
+        row["m"] = maybe(lambda: dict(some(lambda: (chance.choice(texts), number()))))
+        row["o"] = inner = maybe(lambda: {"s": text(), "n": maybe(lambda: some(number))})
+        rows.append(
+            tuple((row | {"m": None if row["m"] is None else [*row["m"].items()]}).values())
+        )
+        line = saved(row | {"o": inner and saved(inner), "other": {"s": 1, "i": 2}})
+        lines.append(
+            json.dumps(line, ensure_ascii=chance.random() < 0.5) + chance.choice(["", " "])
+        )
+    columns = "s STRING, i INT, a ARRAY<STRING>, m MAP<STRING,BIGINT>"
+    hive.table(f"{columns}, o STRUCT<s:STRING,n:ARRAY<INT>>", "\n".join(lines), serde(JSON))
+
+    assert (hive("SELECT * FROM t"), hive.warnings) == (rows, [])
+
+
+def test_a_line_that_is_too_long_fails_where_a_malformed_one_would(hive, monkeypatch):
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 16)
+    monkeypatch.setattr(pieces, "MAX_LINE_BYTES", 100)
+    lines = f'{{"a":1}}\n{{"a":2,"b":"{"x" * 200}"}}\n'
+    hive.table("a INT", lines, serde(JSON))
+    hive.table("a INT", lines, serde(CONTRIB_JSON), "lenient")
+
+    assert hive("SELECT a FROM lenient") == [(1,), (None,)]
+    with pytest.raises(SqlError, match="t/data has a line over"):
+        hive("SELECT a FROM t")

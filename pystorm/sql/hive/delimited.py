@@ -181,8 +181,12 @@ class _Reader:
         for offset, byte in enumerate(self._format.null.encode()):
             alike = alike[self._data.take(spans.starts[alike] + offset) == byte]
         given[alike] = False
+        if not of.is_nested and self._unescaped is None:
+            return self._values.read(spans, of, name)
         if not of.is_nested:
-            return self._values.parse(self._texts(spans), of, name)
+            marked = replace(spans, data=self._unescaped).binary()
+            texts = pc.replace_substring(marked, bytes([_UNUSED_BYTE]), b"").view(pa.string())
+            return self._values.parse(texts, of, name)
         split = self.split(spans, level)
         if of.kind == "STRUCT":
             what = f"values of {name} that lost extra fields"
@@ -202,9 +206,3 @@ class _Reader:
             self.value(pairs.field(at, at == 1), of.parts[at], name, level + 2) for at in (0, 1)
         ]
         return serde.nested(of, counts, parts, given)
-
-    def _texts(self, spans: Spans) -> Any:
-        if self._unescaped is None:
-            return spans.texts()
-        marked = replace(spans, data=self._unescaped).binary()
-        return pc.replace_substring(marked, bytes([_UNUSED_BYTE]), b"").view(pa.string())

@@ -1,25 +1,26 @@
 """The JSON SerDes: an object on each line. They differ in what a malformed line does.
 
-DuckDB parses. A nested value comes out as JSON text, which is then taken apart in the same way.
+DuckDB parses. Each value comes out as JSON text; a nested one is then taken apart in the same way.
 """
 
 import json
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pystorm.sql.errors import EvaluationError
+from pystorm.sql.errors import EvaluationError, SqlError
 from pystorm.sql.expr import quote_text
 from pystorm.sql.hive import serde
-from pystorm.sql.hive.spans import Spans, flags
+from pystorm.sql.hive.spans import Flags, Spans, flags
 from pystorm.sql.hive.values import Values, show
 from pystorm.sql.plan import Field
 from pystorm.sql.types import BOOLEAN, SqlType
 
-_BRACE = ord("{")
+_BRACE, _QUOTE = b'}"'
 _ESCAPED = "".join(map(chr, range(32))) + '"\\'
 _BEYOND_A_DOUBLE = r"[\d.]{17}"
 
@@ -38,7 +39,7 @@ class StrictJson(serde.SerDe):
         """Each key as the data has spelled it so far. Threads only replace the sets."""
 
     def rows(self, lines: Spans) -> Spans:
-        odd = np.flatnonzero(lines.data.take(lines.starts) != _BRACE)
+        odd = np.flatnonzero(lines.data.take(lines.ends - 1) != _BRACE)
         if not len(odd):
             return lines
         blank = flags(pc.equal(pc.ascii_trim(lines[odd].texts(), " \t"), ""))
@@ -49,10 +50,10 @@ class StrictJson(serde.SerDe):
         keys = [self._keys[at] for at in wanted]
         objects = _framed(rows)
         try:
-            found = self._members(_exact(objects, columns), keys, columns, values)
+            found = self._members(_exact(objects, columns), keys, values)
         except EvaluationError:
             (objects,) = values.query("SELECT if(json_valid(x), x, NULL) FROM given", objects)
-            found = self._members(_exact(objects, columns), keys, columns, values)
+            found = self._members(_exact(objects, columns), keys, values)
         if objects.null_count:
             line = rows[flags(objects.is_null())][:1].texts()[0].as_py()
             if self._fails:
@@ -63,47 +64,58 @@ class StrictJson(serde.SerDe):
             for texts, column in zip(found, columns, strict=True)
         ]
 
-    def _members(
-        self, objects: Any, keys: Sequence[str], fields: Sequence[Field], values: Values
-    ) -> list[Any]:
-        """For each key, its JSON if the field is nested, else its text."""
+    def lose_line(self, reason: str) -> None:
+        if self._fails:
+            raise SqlError(reason)
+
+    def _members(self, objects: Any, keys: Sequence[str], values: Values) -> list[Spans]:
+        """For each key, its value as JSON."""
         if not keys:
             values.query("SELECT count(json_type(x)) FROM given", objects)
             return []
         known = [self._spellings.get(key, frozenset([key])) for key in keys]
-        types = [each.type for each in fields]
-        *found, others = values.query(_extraction(known, types), objects)
-        used = others.flatten().unique()
-        folded = pc.utf8_lower(used)
-        spelled = [
-            each.union(used.filter(pc.equal(folded, key.lower())).to_pylist())
-            for key, each in zip(keys, known, strict=True)
-        ]
-        if spelled != known:
-            self._spellings.update(zip(keys, spelled, strict=True))
-            *found, _ = values.query(_extraction(spelled, types), objects)
+        found = _extract(objects, known, values)
+        gaps = [~each.present for each in found if each.present is not None]
+        if gaps and (lacking := np.any(gaps, axis=0) & flags(objects.is_valid())).any():
+            (others,) = values.query("SELECT json_keys(x) FROM given", objects.filter(lacking))
+            used = others.flatten().unique()
+            folded = pc.utf8_lower(used)
+            spelled = [
+                each.union(used.filter(pc.equal(folded, key.lower())).to_pylist())
+                for key, each in zip(keys, known, strict=True)
+            ]
+            if spelled != known:
+                self._spellings.update(zip(keys, spelled, strict=True))
+                found = _extract(objects, spelled, values)
         return found
 
-    def _value(self, texts: Any, of: SqlType, name: str, values: Values) -> Any:
+    def _value(self, value: Spans, of: SqlType, name: str, values: Values) -> Any:
+        first = value.data.take(value.starts, mode="clip")
+        given = (first != ord("n")) | (value.ends - value.starts != len("null"))
+        if value.present is not None:
+            given &= value.present
         if not of.is_nested:
-            return values.parse(texts, of, name)
-        fitting = _starting(texts, "[" if of.kind == "ARRAY" else "{")
-        values.misfits(pc.and_(fitting.is_null(), pc.not_equal(texts, "null")), texts, of, name)
+            quoted = given & (first == _QUOTE)
+            return _scalar(replace(value, present=given), quoted, of, name, values)
+        fits = given & (first == ord("[" if of.kind == "ARRAY" else "{"))
+        fitting = replace(value, present=fits).texts()
+        if (misfits := given & ~fits).any():
+            values.misfits(pa.array(misfits), value.texts(), of, name)
         if of.kind == "STRUCT":
             fields = [Field(*each) for each in of.fields]
-            found = self._members(fitting, [each.name for each in fields], fields, values)
+            found = self._members(fitting, [each.name for each in fields], values)
             parts = [
                 self._value(member, each.type, f"{name}.{each.name}", values)
                 for member, each in zip(found, fields, strict=True)
             ]
             return pa.StructArray.from_arrays(parts, type=of.arrow, mask=fitting.is_null())
-        extract = "json_extract" if of.parts[-1].is_nested else "json_extract_string"
-        lists = f"json_keys(x), {extract}(x, '$.*')" if of.key else f"{extract}(x, '$[*]')"
+        lists = "json_keys(x), json_extract(x, '$.*')" if of.key else "json_extract(x, '$[*]')"
         found = values.query(f"SELECT {lists} FROM given", fitting)
-        flat = [each.flatten() for each in found]
-        if of.key and self._folds_map_keys:
-            flat[0] = pc.utf8_lower(flat[0])
-        parts = [self._value(*each, name, values) for each in zip(flat, of.parts, strict=True)]
+        parts = [self._value(Spans.of(found[-1].flatten()), of.parts[-1], name, values)]
+        if of.key:
+            keys = found[0].flatten()
+            keys = pc.utf8_lower(keys) if self._folds_map_keys else keys
+            parts.insert(0, values.parse(keys, of.parts[0], name))
         counts = found[0].value_lengths().fill_null(0).to_numpy()
         return serde.nested(of, counts, parts, flags(fitting.is_valid()))
 
@@ -130,15 +142,8 @@ class OpenxJson(StrictJson):
 
 def _framed(rows: Spans) -> Any:
     """The lines; NULL for those that DuckDB would take but are no object, or end in `,}`."""
-    first, before_last, last = (
-        rows.data.take(at) for at in (rows.starts, rows.ends - 2, rows.ends - 1)
-    )
-    odd = (
-        (first != _BRACE)
-        | (last != ord("}"))
-        | (before_last == ord(","))
-        | (before_last <= ord(" "))
-    )
+    before_last, last = rows.data.take(rows.ends - 2), rows.data.take(rows.ends - 1)
+    odd = (last != _BRACE) | (before_last == ord(",")) | (before_last <= ord(" "))
     lines = rows.texts_and_gaps()
     if not odd.any():
         return lines
@@ -146,27 +151,34 @@ def _framed(rows: Spans) -> Any:
     return pc.if_else(odd, None, lines)
 
 
-def _starting(texts: Any, bracket: str) -> Any:
-    return pc.if_else(pc.starts_with(texts, bracket), texts, None)
-
-
-def _extraction(spellings: Sequence[frozenset[str]], types: Sequence[SqlType]) -> str:
-    """A query for the values and, where one is lacking, for all of the object's keys."""
+def _extract(objects: Any, spellings: Sequence[frozenset[str]], values: Values) -> list[Spans]:
+    """For each set of spellings, the JSON of that member. Only a missing one is not present."""
     keys = sorted(frozenset().union(*spellings), reverse=True)
     pointers = (quote_text("/" + key.replace("~", "~0").replace("/", "~1")) for key in keys)
-    as_json = any(each.is_nested for each in types)
-    items = []
-    for spelled, kind in zip(spellings, types, strict=True):
-        unquote = " ->> '$'" * (as_json and not kind.is_nested)
-        choices = (f"(found[{at}]{unquote})" for at, key in enumerate(keys, 1) if key in spelled)
-        items.append(f"coalesce({', '.join(choices)})")
-    found = f"json_extract{'' if as_json else '_string'}(x, [{', '.join(pointers)}])"
-    named = ", ".join(f"{item} AS v{at}" for at, item in enumerate(items))
-    lacking = " OR ".join(f"v{at} IS NULL" for at in range(len(items)))
-    return (
-        f"SELECT * EXCLUDE (x), CASE WHEN {lacking} THEN json_keys(x) END "
-        f"FROM (SELECT x, {named} FROM (SELECT x, {found} AS found FROM given))"
-    )
+    (lists,) = values.query(f"SELECT json_extract(x, [{', '.join(pointers)}]) FROM given", objects)
+    if lists.null_count:
+        lists = lists.fill_null([None] * len(keys))
+    flat = Spans.of(lists.flatten())
+    found = {key: flat[at :: len(keys)] for at, key in enumerate(keys)}
+    return [_first([found[key] for key in keys if key in each]) for each in spellings]
+
+
+def _first(choices: Sequence[Spans]) -> Spans:
+    if len(choices) == 1:
+        return choices[0]
+    return Spans.of(pc.coalesce(*(each.texts() for each in choices)))
+
+
+def _scalar(value: Spans, quoted: Flags, of: SqlType, name: str, values: Values) -> Any:
+    """Without its quotes, it is read like a delimited file's field."""
+    if not quoted.any():
+        return values.read(value, of, name)
+    bare = replace(value, starts=value.starts + quoted, ends=value.ends - quoted).texts()
+    if (escaped := serde.holding(bare, "\\")) is not None:
+        escaped = flags(escaped)
+        (texts,) = values.query("SELECT x ->> '$' FROM given", value[escaped].texts())
+        bare = pc.replace_with_mask(bare, escaped, texts)
+    return values.parse(bare, of, name)
 
 
 def _exact(objects: Any, columns: Sequence[Field]) -> Any:

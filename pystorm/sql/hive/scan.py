@@ -88,8 +88,9 @@ class FileScan(ExitStack):
             yield self._batch(arrays, owners.repeat(counts))
         for piece in found:
             if piece.data is None:
-                what = f"lines over {pieces.MAX_LINE_BYTES >> 20} MiB became rows of NULLs"
-                values.tally.add(what, 1, piece.file.place)
+                over = f"over {pieces.MAX_LINE_BYTES >> 20} MiB"
+                self._serde.lose_line(f"{piece.file.place} has a line {over}, which is too long.")
+                values.tally.add(f"lines {over} became rows of NULLs", 1, piece.file.place)
                 nulls = [pa.nulls(1, self._serde.columns[at].type.arrow) for at in self._wanted]
                 yield self._batch(nulls, np.array([self._files[piece.file]]))
 

@@ -40,6 +40,9 @@ class SerDe(ABC):
     def read(self, rows: Spans, wanted: Sequence[int], values: Values) -> list[Any]:
         """An Arrow array for each wanted column."""
 
+    def lose_line(self, reason: str) -> None:  # noqa: B027
+        """One could not be read. It becomes a row of NULLs, unless this raises."""
+
     def advice(self) -> str | None:
         """A warning about all that it has read."""
         return None

@@ -12,6 +12,7 @@ Flags = NDArray[np.bool_]
 Bytes = NDArray[np.uint8]
 
 LF = 10
+_MOST_DIGITS = 8
 _BLOCK_BYTES = 1 << 20
 """What is made of this many bytes stays in the processor's cache."""
 
@@ -77,6 +78,16 @@ class Spans:
         ends = _line_ends(data)
         return cls(data, np.concatenate([[0], ends + 1])[:-1], ends)
 
+    @classmethod
+    def of(cls, texts: Any) -> Self:
+        """An Arrow array of strings."""
+        present = flags(texts.is_valid()) if texts.null_count else None
+        if texts.null_count == len(texts):
+            return cls(np.zeros(1, np.uint8), *np.zeros((2, len(texts)), np.int64), present)
+        _, offsets, data = texts.buffers()
+        bounds = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset).astype(np.int64)
+        return cls(np.frombuffer(data, np.uint8), bounds[:-1], bounds[1:], present)
+
     def __len__(self) -> int:
         return len(self.starts)
 
@@ -99,6 +110,27 @@ class Spans:
         both = pa.Array.from_buffers(pa.binary(), 2 * count, buffers)
         wanted = np.arange(1, 2 * count, 2, dtype=np.int32)
         return both.take(pa.array(wanted, mask=None if present is None else ~present))
+
+    def digits(self) -> Any:
+        """As Arrow integers, if each that is present is one to eight digits. Otherwise None."""
+        sizes = self.ends - self.starts
+        if self.present is not None:
+            sizes *= self.present
+        longest = sizes.max(initial=0)
+        count = len(self) if self.present is None else np.count_nonzero(self.present)
+        if longest > _MOST_DIGITS or np.count_nonzero(sizes) < count:
+            return None
+        total, sizes, at = np.zeros(len(self), np.int32), sizes.astype(np.uint8), self.ends - 1
+        for place in range(longest):
+            digit = (self.data.take(at, mode="clip") - ord("0")) * (sizes > place)
+            if digit.max() > 9:
+                return None
+            total += digit * np.int32(10**place)
+            at -= 1
+        valid = None
+        if self.present is not None:
+            valid = pa.py_buffer(np.packbits(self.present, bitorder="little"))
+        return pa.Array.from_buffers(pa.int32(), len(self), [valid, pa.py_buffer(total)])
 
     def texts_and_gaps(self) -> Any:
         """Each span with all that follows it up to the next. This copies nothing."""

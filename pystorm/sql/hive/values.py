@@ -5,9 +5,10 @@ Arrow converts the values that are spelled plainly. The rest go through the dial
 
 import base64
 import binascii
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import suppress
 from functools import cached_property
 from typing import Any
 
@@ -19,6 +20,7 @@ from pystorm.sql.casts import cast
 from pystorm.sql.database import Database
 from pystorm.sql.dialects import Dialect
 from pystorm.sql.expr import raw
+from pystorm.sql.hive.spans import Spans
 from pystorm.sql.session import Job
 from pystorm.sql.types import BINARY, BOOLEAN, NULL, VARCHAR, SqlType
 
@@ -62,14 +64,18 @@ def show(value: object) -> str:
 class Helper:
     """A DuckDB for the work on single columns, in which each query runs on its caller's thread."""
 
+    def __init__(self) -> None:
+        self._local = threading.local()
+
     @cached_property
     def _database(self) -> Database:
         return Database()
 
     def query(self, sql: str, values: Any) -> list[Any]:
         """The query reads the values as the column `x` of `given`."""
-        with closing(self._database.cursor()) as cursor:
-            result = cursor.query(sql, given=pa.table({"x": values}))
+        if not hasattr(self._local, "cursor"):
+            self._local.cursor = self._database.cursor()
+        result = self._local.cursor.again(sql, "given", pa.table({"x": values}))
         return [column.combine_chunks() for column in result.columns]
 
 
@@ -85,6 +91,12 @@ class Values:
         for text in texts:
             self._job.check()
             yield text
+
+    def read(self, fields: Spans, of: SqlType, name: str) -> Any:
+        """As `parse`, and quicker for the short whole numbers that logs are full of."""
+        if of.kind in ("INT", "BIGINT") and (numbers := fields.digits()) is not None:
+            return numbers.cast(of.arrow)
+        return self.parse(fields.texts(), of, name)
 
     def parse(self, texts: Any, of: SqlType, name: str, fractions: bool = True) -> Any:
         """Read fields of a file. With `fractions`, an integer may have one, which is dropped."""
