@@ -1,6 +1,7 @@
 """`pystorm drill` against a bare aiokafka and msgspec loop, its memory, and its launch.
 
-Every time is of a whole command, from launch to exit. The memory job reads ten times as much.
+Every time is of a whole command, from launch to exit. The job `memory` reads ten times as much,
+and runs only if it is named.
 """
 
 import json
@@ -22,6 +23,7 @@ from racing import (
     check,
     heading,
     interleave,
+    named,
     parser,
     race,
     row,
@@ -136,8 +138,6 @@ def main():
     options = parser(__doc__).parse_args()
     size = int(5_000_000 * options.scale)
     with running_broker() as broker, tempfile.TemporaryDirectory() as home:
-        # Both sides run from bytecode, as installed programs do.
-        os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
         os.environ |= {"PYSTORM_HOME": home, "PYTHONPYCACHEPREFIX": str(CACHE / "bytecode")}
         plugin = {"type": "kafka", "kafkaConsumerProps": {"bootstrap.servers": broker.servers}}
         Path(home, "storage").mkdir()
@@ -148,7 +148,7 @@ def main():
             races(broker.servers, table, size, options)
         if wanted("launch", options):
             launches(table, load(broker, 1000), size, options)
-        if wanted("memory", options):
+        if named("memory", options):
             memory(load(broker, 10 * size), 10 * size)
 
 

@@ -1,6 +1,7 @@
 """Hive tables against Hive's own engine and hand-written DuckDB; other layouts, and memory.
 
 In the races every side is warm, and start-up is left out. All read the same files.
+The jobs `layouts` and `memory` (ten times the lines) run only if they are named.
 """
 
 import gzip
@@ -22,6 +23,7 @@ from racing import (
     check,
     heading,
     interleave,
+    named,
     parser,
     race,
     row,
@@ -243,15 +245,12 @@ def main():
     with tempfile.TemporaryDirectory(prefix="hive-", dir=CACHE) as folder:
         scratch = Path(folder)
         os.environ["PYSTORM_HOME"] = str(scratch / "home")
-        parts = {
-            " ".join(f"race {kind}" for kind in FORMATS): lambda: races(size, options, scratch),
-            "layouts": lambda: layouts(size // 5, options, scratch),
-            "memory": lambda: memory(size, scratch),
-        }
-        for name, part in parts.items():
-            if wanted(name, options):
-                part()
-                print()
+        if any(wanted(f"race {kind}", options) for kind in FORMATS):
+            races(size, options, scratch)
+        if named("layouts", options):
+            layouts(size // 5, options, scratch)
+        if named("memory", options):
+            memory(size, scratch)
 
 
 if __name__ == "__main__":

@@ -68,6 +68,11 @@ def wanted(job, options):
     return any(part.lower() in job.lower() for part in options.only or [""])
 
 
+def named(job, options):
+    """For a long job, which does not run by default."""
+    return bool(options.only) and wanted(job, options)
+
+
 def row(*cells):
     print("|", " | ".join(f"{c:,}" if type(c) is int else str(c) for c in cells), "|", flush=True)
 

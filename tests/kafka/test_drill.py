@@ -313,7 +313,18 @@ def test_objects_that_do_not_fit_columns_are_json(drill):
     assert drill.rows(sql) == [(2400, "7", "2")]
     assert json.loads(drill.column("SELECT wide FROM {}")[0])["k2400"] == 2400
     with fails("`t`", "differ only in case"):
-        drill.table("SELECT t FROM {}")
+        drill.table("SELECT t, T FROM {}")
+
+
+@pytest.mark.parametrize("before", [[], ['{"id":0}'], ['{"ID":0}'], ['{"id":0}', "{}"]])
+def test_of_two_spellings_in_one_message_only_the_exact_one_counts(drill, before):
+    drill.make(*before, '{"id":1,"ID":2}', '{"ID":4,"id":3}')
+
+    assert drill.column("SELECT id FROM {}")[-2:] == [1, 3]
+    assert drill.column("SELECT `ID` FROM {}")[-2:] == [2, 4]
+    for ambiguous in ("Id", "id, ID", "*"):
+        with fails("differ only in case"):
+            drill.table(f"SELECT {ambiguous} FROM {{}}")
 
 
 def test_several_processes_agree_on_types_that_only_late_messages_show(drill, monkeypatch):
@@ -345,7 +356,8 @@ def test_a_limit_reads_only_as_far_as_it_must(drill, monkeypatch):
 
     assert drill.column("SELECT n FROM {} LIMIT 3 OFFSET 9") == [9, 10, 11]
     assert "within 12 messages" in drill.said[0]
-    assert drill.column("SELECT n FROM {} WHERE n % 20 = 19 LIMIT 2") == [19, 39]
+    assert drill.column("SELECT n FROM {} WHERE n IN (19, 39, 59) LIMIT 2") == [19, 39]
+    assert drill.column("SELECT kafkaMsgOffset / 2 FROM {} WHERE n > 2.5 LIMIT 1") == [1]
     for whole in (
         "n FROM {} ORDER BY n",
         "DISTINCT n FROM {}",
@@ -354,6 +366,16 @@ def test_a_limit_reads_only_as_far_as_it_must(drill, monkeypatch):
     ):
         with fails("offset 200"):
             drill.table(f"SELECT {whole} LIMIT 1")
+
+
+def test_a_limit_changes_no_value_that_a_late_fraction_decides(drill, monkeypatch):
+    monkeypatch.setattr(query, "SAMPLE", 10)
+    drill.make(*['{"n":7,"a":[7]}'] * 100, '{"n":0.5,"a":[0.5],"late":0.5}')
+
+    for value in ("n / 2", "t.a[0] / 2", "CAST(n AS VARCHAR)", "coalesce(late, 7) / 2"):
+        sql = f"SELECT {value} FROM {{}} t"
+        assert drill.column(f"{sql} LIMIT 1") == drill.column(sql)[:1]
+    assert drill.column("SELECT m / 2 FROM (SELECT n AS m FROM {}) LIMIT 1") == [3.5]
 
 
 def test_a_query_sees_its_snapshot_or_fails(drill, monkeypatch):

@@ -59,3 +59,13 @@ def test_scripts_print_their_figures(script, lines):
     output = subprocess.check_output([sys.executable, *script.split()], cwd=BENCHMARKS, env=env)
 
     assert output.count(b" a second") == lines
+
+
+def test_hive(tmp_path):
+    command = [sys.executable, BENCHMARKS / "hive.py", "race", "layouts", "memory", "--no-peers"]
+    env = os.environ | {"XDG_CACHE_HOME": str(tmp_path)}
+
+    output = subprocess.check_output([*command, "--repeat=1", "--scale=0.0001"], env=env, text=True)
+
+    assert output.count("HiveSession") == 3
+    assert "Through a script" in output and "nearly distinct keys" in output

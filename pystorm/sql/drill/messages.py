@@ -38,9 +38,12 @@ class Decoded(NamedTuple):
 class Decoder:
     """For one run of a partition's messages, in order."""
 
-    def __init__(self, options: Options, wanted: frozenset[str] | None) -> None:
-        """`wanted` has fields' names in lower case. None is all of them."""
-        self._options, self._wanted = options, wanted
+    def __init__(
+        self, options: Options, wanted: frozenset[str] | None, exact: frozenset[str] = frozenset()
+    ) -> None:
+        """`wanted` has fields' names in lower case; None is all of them. Where a message has one
+        in several spellings, that in `exact` counts."""
+        self._options, self._wanted, self._exact = options, wanted, exact
         self._float_hook = str if options.all_text else None
         self._strict = msgspec.json.Decoder(dict, float_hook=self._float_hook).decode
         self._custom = None if options.reader == JSON_READER else load_reader(options.reader)
@@ -77,8 +80,9 @@ class Decoder:
                 raise ValueError
             return {key: list(map(attrgetter(f"w{at}"), structs)) for at, key in enumerate(names)}
 
-        # Passing over unknown keys is quicker, and safe while no wanted field is ever missing.
-        if self._dense and self._wanted is not None and len(names) == len(self._wanted):
+        # Passing over unknown keys is quicker, and safe while each exact spelling has a value.
+        complete = self._wanted is not None and len(names) == len(self._wanted)
+        if self._dense and complete and self._exact.issuperset(names):
             found = columns(None)
             if all(all(column) or None not in column for column in found.values()):
                 return Decoded(found, rows, 0)
@@ -110,11 +114,12 @@ class Decoder:
             raise too_wide(messages.partition[0])
         rows = pa.array([each is not None for each in found])
         try:
-            return Decoded(by_key(objects, names), rows, skipped)
+            return Decoded(by_key(objects, names, self._exact), rows, skipped)
         except Clash as clash:
             raise PystormError(
                 f"A message of {describe(messages.partition)} has two fields named `{clash}` that "
-                f"differ only in case, which SQL cannot tell apart. Rename one in a {READER}."
+                "differ only in case. Spell one exactly, the same way throughout the query and "
+                f"without *, or rename one in a {READER}."
             ) from None
 
     def _is_wanted(self, key: str) -> bool:

@@ -41,6 +41,8 @@ class Order:
     paths: frozenset[Path] = EVERYTHING
     """What is used of the fields and the metadata."""
     as_json: frozenset[Path] = frozenset()
+    exact: frozenset[str] = frozenset()
+    """The names that the query spells in one way only."""
 
     @cached_property
     def fields(self) -> frozenset[str] | None:
@@ -81,7 +83,9 @@ def read(order: Order, ranges: Ranges, descriptor: int) -> Iterator[Report | Non
     """Appends to the open file. Yields None while it waits, so that the caller can give up."""
     # Having freed a block this large, glibc stops giving each fetch's memory back to the system.
     bytes(_LARGE_BLOCK_BYTES)
-    decoders = defaultdict[Partition, Decoder](lambda: Decoder(order.options, order.fields))
+    decoders = defaultdict[Partition, Decoder](
+        lambda: Decoder(order.options, order.fields, order.exact)
+    )
     poll_secs = min(order.options.poll_ms / 1000, _LONGEST_POLL_SECS)
     patience_secs = max(order.options.poll_ms / 1000, PATIENCE_SECS)
     with closing(RangeReader(order.config, order.leaders, ranges)) as reader:

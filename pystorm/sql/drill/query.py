@@ -1,6 +1,7 @@
 """A SELECT over topics. It is bound twice: to learn what to read, and then with the types found."""
 
 import json
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -38,6 +39,8 @@ SAMPLE = 20_000
 """A query with a LIMIT reads at least so many messages, for their types."""
 _GROWTH = 8
 _GLANCE = 1000
+_FINAL = types.DOUBLE, types.VARCHAR, types.BOOLEAN
+_SAME_FOR_DOUBLES = {"item", "=", "<>", "<", "<=", ">", ">=", "in", "is null", "is not null"}
 
 
 @dataclass(eq=False)
@@ -93,6 +96,9 @@ class Select:
             plan = self._read(most)
             if not (most and any(scan.remaining for scan in self._scans.values())):
                 break
+            if _needs_final_types(plan):
+                most = None
+                continue
             if self._has_rows(plan):
                 [scan] = self._scans.values()
                 self._job.notice(
@@ -204,8 +210,9 @@ class Select:
         # A column that is passed on and never looked at must still exist.
         paths |= {(name,) for name in topic.names.keys() - {path[0] for path in paths}}
         wanted = EVERYTHING if self._starred else frozenset(paths)
+        exact = frozenset() if self._starred else _sole_spellings(self._query)
         self._scans[topic] = self._new_scan(
-            topic.snapshot, topic.ranges, self._options, wanted, topic.as_json
+            topic.snapshot, topic.ranges, self._options, wanted, topic.as_json, exact
         )
 
     def _new_scan(self, snapshot: Snapshot, ranges: Ranges, *how: Any) -> Scan:
@@ -247,6 +254,30 @@ def _has_star(query: Query) -> bool:
     words = (each[0].upper() for each in lexemes(query.statement.text, query.statement.dialect))
     starts = ("SELECT", "DISTINCT", "ALL", ",", ".")
     return any(word == "*" and before in starts for before, word in pairwise(words))
+
+
+def _sole_spellings(query: Query) -> frozenset[str]:
+    found = lexemes(query.statement.text, query.statement.dialect)
+    words = {each[0].strip("`") for each in found}
+    counts = Counter(map(str.lower, words))
+    return frozenset(word for word in words if counts[word.lower()] == 1)
+
+
+def _needs_final_types(plan: p.Plan) -> bool:
+    """Whether a fraction in a later message could change a value, as of 7 / 2 to 3.5."""
+
+    def may_widen(value: Expr) -> bool:
+        sources = (each.type for each in value.columns if not tables.is_metadata(each.name))
+        return value.type not in _FINAL and any(each not in _FINAL for each in sources)
+
+    return any(
+        node.op not in _SAME_FOR_DOUBLES
+        and not (node.op == "cast" and node.type.is_numeric)
+        and any(map(may_widen, node.args))
+        for step in plan.walk()
+        for expression in step.own_expressions()
+        for node in expression.walk()
+    )
 
 
 def _limits(plan: p.Plan) -> list[int]:

@@ -163,20 +163,25 @@ class Clash(Exception):
     """One object has this key in two spellings."""
 
 
-def by_key(objects: Sequence[dict[str, Any]], keys: Sequence[str]) -> dict[str, Sequence[Any]]:
-    """A column for each key, under its first spelling."""
+def by_key(
+    objects: Sequence[dict[str, Any]], keys: Sequence[str], exact: frozenset[str] = frozenset()
+) -> dict[str, Sequence[Any]]:
+    """A column for each key, under its first spelling. One in `exact` wins over the others."""
     spellings: dict[str, list[str]] = {}
     for key in keys:
         spellings.setdefault(key.lower(), []).append(key)
     columns: dict[str, Sequence[Any]] = {}
-    for first, *others in spellings.values():
-        columns[first] = column = list(map(dict.get, objects, repeat(first)))
+    for group in spellings.values():
+        best, *others = sorted(group, key=lambda key: key not in exact)
+        columns[group[0]] = column = list(map(dict.get, objects, repeat(best)))
         for other in others:
             for index, value in enumerate(map(dict.get, objects, repeat(other))):
-                if value is not None:
-                    if column[index] is not None:
-                        raise Clash(first)
+                if value is None:
+                    continue
+                if column[index] is None:
                     column[index] = value
+                elif best not in exact or objects[index].get(best) is None:
+                    raise Clash(group[0])
     return columns
 
 

@@ -1,16 +1,14 @@
 """ALTER TABLE, MSCK REPAIR TABLE, TRUNCATE and DROP."""
 
-from collections.abc import Iterable
 from functools import partial
 
 from pystorm.sql.cursor import Cursor
 from pystorm.sql.errors import SqlError
-from pystorm.sql.hive import partitions
+from pystorm.sql.hive import deleting, partitions
 from pystorm.sql.hive.context import Context
-from pystorm.sql.hive.files import is_within, resolve, system
+from pystorm.sql.hive.files import resolve, system
 from pystorm.sql.hive.row_formats import open_serde, properties
 from pystorm.sql.hive.tables import DEFAULT_DATABASE, Table
-from pystorm.sql.hive.transaction import Transaction
 
 
 def drop_database(context: Context, cursor: Cursor) -> None:
@@ -35,22 +33,8 @@ def drop_table(context: Context, cursor: Cursor) -> None:
     cursor.end()
     if table:
         transaction = context.begin([table.name])
-        folders = context.catalogue.partitions(table).values()
-        elsewhere = [folder for folder in folders if not is_within(folder, table.location)]
-        _delete(context, transaction, table, [table.location, *elsewhere])
+        deleting.drop(context, transaction, table, None)
         transaction.commit(partial(context.catalogue.drop, table))
-
-
-def _delete(
-    context: Context, transaction: Transaction, table: Table, folders: Iterable[str]
-) -> None:
-    """Only what belongs to a managed table and to no other."""
-    others = context.catalogue.locations(but=table)
-    for folder in () if table.external else set(folders):
-        if sharing := next((name for name, place in others if is_within(place, folder)), None):
-            context.job.warn(f"The files in {folder} were kept, because {sharing} reads them.")
-        else:
-            transaction.remove(folder)
 
 
 def truncate(context: Context, cursor: Cursor) -> None:
@@ -63,8 +47,7 @@ def truncate(context: Context, cursor: Cursor) -> None:
     cursor.end()
     transaction = context.begin([table.name])
     chosen = partitions.matching(table, context.catalogue.partitions(table), spec)
-    for folder in chosen.values() if table.partition_columns else [table.location]:
-        transaction.clear(folder, table.root_of(folder))
+    deleting.empty(context, transaction, table, chosen if table.partition_columns else [""])
     transaction.commit()
 
 
@@ -126,7 +109,7 @@ def _drop_partitions(context: Context, cursor: Cursor, table: Table) -> None:
     dropped = {name: folder for each in cursor.separated(chosen) for name, folder in each.items()}
     cursor.accept("PURGE")
     cursor.end()
-    _delete(context, transaction, table, dropped.values())
+    deleting.drop(context, transaction, table, dropped)
     transaction.commit(partial(context.catalogue.drop_partitions, table, dropped))
 
 

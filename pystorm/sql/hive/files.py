@@ -30,6 +30,11 @@ def is_skipped(name: str) -> bool:
     return name.startswith(("_", ".")) or name.endswith(".tmp")
 
 
+def is_clutter(entry: Entry) -> bool:
+    """What Hadoop and desktops leave in a folder beside the data."""
+    return is_skipped(entry.name) and entry.name.endswith(("_SUCCESS", ".crc", ".DS_Store"))
+
+
 def is_within(place: str, folder: str) -> bool:
     return f"{place}/".startswith(f"{folder.rstrip('/')}/")
 

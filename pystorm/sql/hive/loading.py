@@ -6,9 +6,9 @@ from functools import partial
 
 from pystorm.sql.cursor import Cursor
 from pystorm.sql.errors import SqlError
-from pystorm.sql.hive import partitions
+from pystorm.sql.hive import deleting, partitions
 from pystorm.sql.hive.context import Context
-from pystorm.sql.hive.files import Entry, is_skipped, is_within, resolve, system
+from pystorm.sql.hive.files import Entry, is_clutter, is_skipped, is_within, resolve, system
 
 
 def load(context: Context, cursor: Cursor) -> None:
@@ -39,7 +39,7 @@ def load(context: Context, cursor: Cursor) -> None:
             copied.append(file.place)
         transaction.add(staged, folder, file.name)
     if overwrite:
-        transaction.clear(folder, root)
+        deleting.empty(context, transaction, table, [name])
     for place in () if copying else copied:
         transaction.remove(place)
     transaction.commit(
@@ -56,7 +56,7 @@ def _files(place: str) -> list[Entry]:
     else:
         parent, pattern = os.path.split(place)
         found = [each for each in files.entries(parent) if fnmatchcase(each.name, pattern)]
-    found = [each for each in found if each == entry or not _is_clutter(each)]
+    found = [each for each in found if each == entry or not _is_passed_over(each)]
     for each in found:
         if each.is_folder:
             raise SqlError(f"{each.place} is a folder inside the path. Load each folder by itself.")
@@ -70,7 +70,5 @@ def _files(place: str) -> list[Entry]:
     return found
 
 
-def _is_clutter(entry: Entry) -> bool:
-    """What Hadoop and desktops leave in a folder beside the data."""
-    no_data = entry.is_folder or not entry.size or entry.name.endswith((".crc", ".DS_Store"))
-    return no_data and is_skipped(entry.name)
+def _is_passed_over(entry: Entry) -> bool:
+    return is_clutter(entry) or (is_skipped(entry.name) and (entry.is_folder or not entry.size))

@@ -20,7 +20,7 @@ from dataclasses import dataclass, field
 from itertools import count
 
 from pystorm.sql.hive.catalogue import Catalogue
-from pystorm.sql.hive.files import is_skipped, is_within, system
+from pystorm.sql.hive.files import is_clutter, is_skipped, is_within, system
 from pystorm.sql.session import Job, Progress
 
 _POLL_SECS = 0.02
@@ -92,8 +92,7 @@ class Transaction:
         self._job.progress = lambda: Progress("Committing")
         self._rename(self._taken)
         for folder, root in self._cleared.items():
-            old = (each for each in system(folder).entries(folder) if not is_skipped(each.name))
-            self._removed += [(each.place, self.scratch(root)) for each in old]
+            self._removed += [(each, self.scratch(root)) for each in _finished(folder)[0]]
         self._rename(self._removed)
         self._rename([move for each in self._added.items() for move in _arrivals(*each)])
         self._job.check()
@@ -155,6 +154,21 @@ class Transaction:
             self._job.progress = lambda: Progress("Waiting for another session's statement")
             self._job.check()
             time.sleep(_POLL_SECS)
+
+
+def _finished(folder: str) -> tuple[list[str], bool]:
+    """What queries read in it, and whether that is all. A link is not followed."""
+    found, whole = [], True
+    for entry in system(folder).entries(folder):
+        if is_skipped(entry.name):
+            whole &= is_clutter(entry)
+        elif entry.is_folder and not os.path.islink(entry.place):
+            inner, all_of_it = _finished(entry.place)
+            found += [entry.place] if all_of_it else inner
+            whole &= all_of_it
+        else:
+            found.append(entry.place)
+    return found, whole
 
 
 def _arrivals(folder: str, files: Iterable[Move]) -> Iterable[Move]:

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 
 from pystorm.formats.arrow_lines import joined
 from pystorm.sql.errors import SqlError
+from pystorm.sql.hive import deleting
 from pystorm.sql.hive.context import Context
 from pystorm.sql.hive.files import LOCAL, Entry, system
 from pystorm.sql.hive.queries import Queries
@@ -114,8 +115,8 @@ def write(context: Context, transaction: Transaction, queries: Queries, target: 
             rows += count
             spool.append(lines)
     spool.finish()
-    for folder in spool.folders.values() if target.overwrite else ():
-        transaction.clear(folder, table.root_of(folder))
+    if target.overwrite:
+        deleting.empty(context, transaction, table, spool.folders)
     tally.report(f"Writing {table}", context.job.warn)
     return Written(rows, {name: folder for name, folder in spool.folders.items() if name})
 
