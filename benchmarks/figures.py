@@ -22,7 +22,7 @@ _LABELS, _BARS, _ROW = 560, 330, 22
 def measure(command):
     print(f"Running {command}", file=sys.stderr)
     output = subprocess.check_output([sys.executable, *shlex.split(command)], cwd=HERE, text=True)
-    return output if output.startswith("|") else f"```text\n{output}```\n"
+    return output.rstrip() + "\n" if output.startswith("|") else f"```text\n{output}```\n"
 
 
 def ratios(page):
@@ -33,6 +33,8 @@ def ratios(page):
         )
         if tuple(heading) == RACE_COLUMNS:
             yield from ((job, ours, peer, float(ratio)) for job, _, ours, _, peer, _, ratio in rows)
+        elif heading[0] == "Query" and heading[-1] == "Ratio":
+            yield from ((f"Nexmark {r[0]}", "SQL", "Flink SQL", float(r[-1])) for r in rows)
 
 
 def draw(races):

@@ -130,7 +130,7 @@ def main():
             peak = round(max(run.peak_mb for run in runs))
             racing.row(name, size, f"{ours:.2f}", f"{whole:.2f}", peak, *beside)
     if ratios:
-        print(f"Geometric mean: {geometric_mean(ratios):.2f}; lowest: {min(ratios):.2f}")
+        print(f"\nGeometric mean: {geometric_mean(ratios):.2f}; lowest: {min(ratios):.2f}")
 
 
 if __name__ == "__main__":
