@@ -1,6 +1,7 @@
 """Conversions between types, with each dialect's rounding and its answer to bad text."""
 
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import reduce
 
 from pystorm.sql import types as t
@@ -137,6 +138,8 @@ def _convert(value: Expr, target: SqlType, dialect: Dialect) -> Expr | None:
     if source == t.NULL:
         return literal(None, target) if value.op == "literal" else _plain(value, target, "NULL")
     if target == t.ANY:
+        if (marked := _with_json(source)) != source:
+            value = _plain(value, marked)
         return _step(
             value, target, f"to_json({'$0::VARCHAR' if source.is_dated else '$0'})::VARCHAR"
         )
@@ -169,6 +172,14 @@ def _convert(value: Expr, target: SqlType, dialect: Dialect) -> Expr | None:
         case ("TIMESTAMP", "BIGINT") if not dialect.is_hive:
             return _step(value, target, "epoch_ms($0)")
     return None
+
+
+def _with_json(of: SqlType) -> SqlType:
+    """An ANY is kept as text, which DuckDB would write into JSON as a string."""
+    if of == t.ANY:
+        return SqlType("JSON")
+    fields = tuple((name, _with_json(part)) for name, part in of.fields)
+    return replace(of, element=of.element and _with_json(of.element), fields=fields)
 
 
 def _number(value: Expr, target: SqlType, dialect: Dialect) -> Expr:

@@ -106,7 +106,8 @@ class Checkpoints:
             ):
                 raise Superseded
             source = latest if going_on else self._source(latest, start)
-            drop = () if going_on else start.drop
+            anew = (id for id, each in plan.components.items() if not each.resumes)
+            drop = () if going_on else (*start.drop, *anew)
             check_fit(source.holdings() if source else {}, plan, drop)
             if latest:
                 finish(latest)

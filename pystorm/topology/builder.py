@@ -104,6 +104,7 @@ class Topology:
                 drpc_function=template.drpc_function if isinstance(template, Spout) else None,
                 transient=bool(template.transient),
                 likeness=declared.likeness,
+                resumes=bool(template.resumes),
                 takes_arrow=isinstance(template, Bolt) and defines(template, "process_arrow"),
                 has_event_time=declared.has_event_time,
                 own_watermarks=declared.own_watermarks,

@@ -67,6 +67,8 @@ class Component(Inherited):
     """Any number of its tasks share the work out, so a stream may run one for each core."""
     transient = False
     """For requests, such as DRPC's: its tuples bypass checkpoints, and are never replayed there."""
+    resumes = True
+    """If not, each submission starts it with no state and no positions, as `--drop-state` would."""
 
     _pystorm: Any = _NotRunning()
     _constructed = True

@@ -57,6 +57,7 @@ class ComponentPlan(Struct, frozen=True):
     hears_signals: bool = False
     likeness: str = ""
     """Tells it from other components whose ids only say in which order they were declared."""
+    resumes: bool = True
 
     @property
     def keyed_by(self) -> tuple[tuple[str, ...], ...]:

@@ -1,5 +1,6 @@
 """Describes exceptions of user code, and remembers a task's latest."""
 
+import concurrent
 import contextlib
 import select
 import time
@@ -14,7 +15,7 @@ from pystorm.topology.secret import redact
 _STDOUT = 1
 _MAX_TEXT = 2000
 _MAX_CACHED_STACKS = 1000
-_OWN_CODE = (str(Path(__file__).parents[1]) + "/", "<pystorm", contextlib.__file__)
+_OWN_CODE = (f"{Path(__file__).parents[1]}/", "<pystorm", contextlib.__file__, *concurrent.__path__)
 _stacks: dict[str, str] = {}
 
 

@@ -320,3 +320,21 @@ def test_storm_cuts_a_decimals_extra_places_at_any_precision():
             assert rows(STORM, query, t=pa.table({"v": fitting})) == wanted
     for unfit in "'1e38'", "'1e99999999999'", "1e0/0", "0e0/0":
         check(STORM, f"CAST({unfit} AS DECIMAL(38,0))", FAILS)
+
+
+@pytest.mark.parametrize(
+    ("expression", "expected"),
+    [
+        ("CAST(ARRAY[json['a'], json['s']] AS ANY)", '[[1,{"b":2}],"x"]'),
+        ("CAST(MAP['k', ARRAY[json['a'][2]]] AS ANY)", '{"k":[{"b":2}]}'),
+        ("CAST(NAMED_STRUCT('n', json['id'], 't', '[') AS ANY)", '{"n":9007199254740993,"t":"["}'),
+        ("json['id'] = 9007199254740993", True),
+        ("json['id'] IN (1, 9007199254740992)", False),
+        ("json['id'] > 9007199254740992", True),
+        ("json['f'] BETWEEN 4 AND 9007199254740992", True),
+        ("json['f'] = CAST(4 AS BIGINT)", False),
+    ],
+)
+def test_json_keeps_its_shape_and_its_digits(expression, expected):
+    json = '{"a":[1,{"b":2}],"s":"x","id":9007199254740993,"f":4.5}'
+    assert value(STORM, expression, json=json) == expected

@@ -91,6 +91,19 @@ def test_a_resumed_run_goes_on_upserting(cluster, tmp_path):
     assert sorted(written(tmp_path)) == [("a", 2), ("a", 3), ("b", 1), ("c", 1)]
 
 
+def test_a_resumed_run_looks_up_the_table_as_it_is_now(cluster, tmp_path):
+    (tmp_path / "D").mkdir()
+    for number, (file, column) in enumerate([("v1", "V"), ("v1", "V"), ("v2", "V"), ("v2", "ID")]):
+        for old in (tmp_path / "D").iterdir():
+            old.unlink()
+        append(tmp_path / "D" / file, [(-1, "a", 10 * number, at(0))])
+        append(tmp_path / "A", [(number, "a", 0, at(0))])
+        query = f"SELECT A.ID, D.{column} FROM A JOIN D ON A.K = D.K"
+        finish(cluster, query, "ID INT, V INT", tmp_path)
+
+    assert sorted(written(tmp_path)) == [(0, 0), (1, 10), (2, 20), (3, -1)]
+
+
 def test_a_resumed_run_gives_no_second_result_for_a_window(cluster, tmp_path):
     query = f"SELECT SUM(V) FROM TABLE(TUMBLE(TABLE D, DESCRIPTOR(TS), {TEN})) GROUP BY window_end"
     for rows in ([(0, "", 1, at(1))], [(0, "", 2, at(2)), (0, "", 4, at(11))]):

@@ -11,6 +11,7 @@ from contextlib import closing
 import pytest
 
 from daemons import Cluster, Daemon
+from pystorm.connectors.kafka.tables import TopicSpout
 from pystorm.sql.storm import compile_script
 from pystorm.testing import run
 from support import PYSTORM, ROOT, pystorm, wait_for
@@ -149,6 +150,43 @@ def test_a_watermark_closes_windows_and_outlives_a_restart(kafka, cluster):
         cluster.kill("job")
 
 
+def test_a_topic_is_looked_up_whole_in_each_run_whatever_its_group_has_read(kafka, cluster):
+    source, names, sink = kafka.topic(), kafka.topic(), kafka.topic()
+    columns, group = "ID INT PRIMARY KEY", {"consumer": {"group.id": names}}
+    script = table(kafka, "SRC", columns, source, follow=True) + table(kafka, "DST", columns, sink)
+    script += table(kafka, "NAMES", columns, names, None, group)
+    script += "INSERT INTO DST SELECT ID * 10 + (SELECT COUNT(*) FROM NAMES) FROM SRC"
+
+    for count in (1, 2):
+        for topic in (source, names):
+            kafka.write(topic, [f'{{"ID":{count}}}'])
+        cluster.submit("job", compile_script(script), {"topology.state.checkpoint.interval.ms": 50})
+        wait_for(lambda: len(kafka.values(sink)) == count and kafka.committed(names), 60)  # noqa: B023
+        cluster.kill("job")
+
+    assert kafka.values(sink) == [b'{"ID":11}', b'{"ID":22}']
+
+
+def test_a_missing_topic_is_named_without_a_traceback(kafka, tmp_path):
+    script = table(kafka, "SRC", "ID INT PRIMARY KEY", "never-made")
+    script += "CREATE EXTERNAL TABLE DST (ID INT) LOCATION 'file://out'\n"
+    (tmp_path / "job.sql").write_text(f"{script}INSERT INTO DST SELECT ID FROM SRC")
+
+    done = pystorm("sql", "job.sql", "--local", cwd=tmp_path)
+
+    assert done.returncode == 1 and "no topic 'never-made'" in done.stderr
+    assert "Traceback" not in done.stderr
+
+
+def test_a_fetch_wakes_the_source_so_that_a_row_waits_for_no_timer(kafka, monkeypatch):
+    woken, columns = [], ["ID INT PRIMARY KEY"]
+    monkeypatch.setattr(TopicSpout, "wake", lambda spout: woken.append(spout))
+
+    records, _ = copied(kafka, ['{"ID":1}'], columns, columns, "SELECT ID FROM SRC")
+
+    assert len(records) == 1 and woken
+
+
 def test_at_least_once_has_the_same_rows_and_letters(kafka):
     messages = ["?" if n % 7 == 3 else f'{{"ID":{n % 50}}}' for n in range(3000)]
     columns, config = ["ID INT PRIMARY KEY"], {"topology.guarantee": "at-least-once"}
@@ -208,7 +246,9 @@ def test_the_apache_logs_example_and_a_function_on_a_cluster(kafka, tmp_path):
     with open(project / "slow.sql", "a") as file:
         file.write(table(kafka, "DST", "ID INT PRIMARY KEY", sums))
         file.write("CREATE FUNCTION PLUS2 AS 'funcs.add'\n")
-        file.write("INSERT INTO DST SELECT STREAM PLUS2(ID, 10) FROM APACHE_LOGS WHERE ID > 2")
+        file.write("INSERT INTO DST SELECT STREAM PLUS2(ID, 10) FROM APACHE_LOGS WHERE ID > 2\n")
+        file.write(table(kafka, "TOTAL", "ID INT PRIMARY KEY, N BIGINT", total := kafka.topic()))
+        file.write("INSERT INTO TOTAL SELECT 0, COUNT(*) FROM APACHE_LOGS")
 
     def written(topic, count):
         return wait_for(lambda: len(found := kafka.read(topic)) >= count and found, 60, 0.1)
@@ -236,6 +276,11 @@ def test_the_apache_logs_example_and_a_function_on_a_cluster(kafka, tmp_path):
             b'"TIME_ELAPSED_MS":274}',
         ]
         assert [each.value for each in written(sums, 1)] == [b'{"ID":13}']
+
+        command("sql", "project/slow.sql", "slow", "--replace")
+        kafka.write("apache-logs", LOGS[:1])
+        wait_for(lambda: kafka.values(total)[-1:] == [b'{"ID":0,"N":4}'], 60, 0.1)
+        assert kafka.values(sums) == [b'{"ID":13}']
 
         command("kill", "slow")
         listed = json.loads(command("list", "--json").stdout)

@@ -89,6 +89,7 @@ class KafkaSpout(Spout):
             start=self._start,
             until_end=bool(self.finite),
             accept_gaps=read_setting(conf, ACCEPT_GAPS, ["true", "false"]) == "true",
+            on_fetched=self.wake,
         )
         name = self._group_id or f"{conf['topology.name']}-{context['componentid']}"
         mirrors = self._checkpointed and not self._group_id

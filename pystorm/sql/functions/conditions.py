@@ -10,6 +10,8 @@ from pystorm.sql.expr import Expr, call, conjunction, literal, shared, slots
 from pystorm.sql.functions.registry import define, function, mismatch
 from pystorm.sql.types import BOOLEAN, SqlType
 
+_LONG = t.decimal(38, 18)
+
 
 def comparable(op: str, dialect: Dialect, *args: Expr) -> list[Expr]:
     """The operands in the one type in which they are compared."""
@@ -26,7 +28,9 @@ def comparable(op: str, dialect: Dialect, *args: Expr) -> list[Expr]:
     except SqlError:
         raise mismatch(op, dialect, *args[:2]) from None
     if target.is_numeric and any(arg.type.is_text or arg.type == t.ANY for arg in args):
-        target = t.DOUBLE
+        # A DOUBLE cannot tell neighbouring 64-bit ids apart.
+        long = 15 < target.digits <= _LONG.digits and target.scale <= _LONG.scale
+        target = _LONG if long and not any(arg.type.is_text for arg in args) else t.DOUBLE
     if target == t.DATE and any(_has_time(arg) for arg in args):
         target = t.TIMESTAMP
     # A column beside literals stays bare, so that a scan can heed the condition.

@@ -18,12 +18,10 @@ from pystorm.sql.storm.shelves import DUE
 from pystorm.topology.arrow_values import to_columns
 from pystorm.topology.components import Spout, StatefulBolt
 from pystorm.topology.context import Context
-from pystorm.topology.errors import Halt
 
 ROWS = "rows"
 """What the queries of these bolts call the batch."""
 _PLACE = "$place"
-_MEANING = "meaning"
 
 
 def _shown(batch: Any) -> Any:
@@ -137,18 +135,16 @@ class Query(SelectBolt):
 class Lookup(Query, StatefulBolt):
     """The same, with whole tables to read. They arrive before the first row of the stream."""
 
-    def __init__(
-        self, *arguments: Any, tables: Mapping[str, pa.Schema], meaning: str, **named: Any
-    ) -> None:
+    resumes = False
+
+    def __init__(self, *arguments: Any, tables: Mapping[str, pa.Schema], **named: Any) -> None:
         super().__init__(*arguments, **named)
-        self._tables, self._meaning = tables, meaning
+        self._tables = tables
         # The tables' batches are of other shapes.
         self._stream_schema, self.schema = self.schema, None
 
     def initialize(self, conf: Mapping[str, Any], context: Context) -> None:
         super().initialize(conf, context)
-        if self.broadcast_state.setdefault(_MEANING, self._meaning) != self._meaning:
-            raise Halt("It now needs other rows or columns than it has kept. Start with --fresh.")
         self._loaded = False
 
     def process_arrow(self, batch: Any) -> None:

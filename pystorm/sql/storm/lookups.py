@@ -7,7 +7,6 @@ import pyarrow as pa
 
 from pystorm.sql import plan as p
 from pystorm.sql.analysis import subqueries
-from pystorm.sql.explain import explain
 from pystorm.sql.expr import TRUE, Column, quote_name, ref
 from pystorm.sql.lowering import to_sql
 from pystorm.sql.storm.clocks import WATERMARK
@@ -36,7 +35,6 @@ def look_up(
         schemas[name] = pa.schema([(name, pa.bool_()), *own])
         loaded = load(table).select({name: TRUE} | same(table.columns))
         sources += [stages.wiring.settle(each, stages.name("table")) for each in loaded.branches]
-    meaning = "\n".join(map(explain, names))
     relations = {table: quote_name(name) for table, name in names.items()}
     branches = []
     for rows in flow.branches:
@@ -50,7 +48,7 @@ def look_up(
         items = listed(*fields, *(column.id for column in carried), "TRUE AS present")
         sql = f"SELECT {items} FROM ({to_sql(own_step, {**relations, given: ROWS}.get)})"
         fields += [*(column.name for column in carried), "present"]
-        how = {"tables": schemas, "meaning": meaning, "fails": _can_fail(own_step)}
+        how = {"tables": schemas, "fails": _can_fail(own_step)}
         joined, inputs = stages.after(rows, "lookup", Lookup, sql=sql, fields=fields, **how)
         for source in sources:
             inputs.all_grouping(source.component, source.stream, bootstrap=True)

@@ -17,7 +17,7 @@ class SelectBolt(ArrowBolt):
     """A run of filters and projections."""
 
     # Under load, sources send large batches anyway.
-    batch_wait = 0
+    batch_wait: float = 0
     # Rows carry their time in a column, so there is no need to cut batches by the engine's.
     keeps_timestamps = True
 

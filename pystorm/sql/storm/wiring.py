@@ -73,6 +73,7 @@ class Wiring:
             tasks = table.parallelism if given is None else 1
             watermark, schema = None if lookup else table.watermark, table.schema
             self._spouts.append(spout := table.spout(watermark, given))
+            spout.resumes = not lookup
             self.builder.set_spout(id, spout, tasks)
             schema = schema.append(pa.field(WATERMARK, pa.int64())) if watermark else schema
             self.sources[table, lookup] = Rows(id, tasks, tuple(schema.names), schema=schema)
