@@ -152,7 +152,7 @@ def evaluating() -> Iterator[None]:
         if ours := re.search(f"{FAILURE_MARK}(.*?){FAILURE_MARK}", str(error), re.DOTALL):
             raise EvaluationError(ours[1]) from error
         message = re.sub(r"^(?:[A-Z][\w ]{1,20} Error: )+", "", str(error))
-        message = re.sub(r"^Python exception occurred.*?: Regex\w+: ", "", message)
+        message = re.sub(r"^Python exception occurred.*?: (Regex\w+|Failure): ", "", message)
         message = re.split(
             r"\n\nLINE \d|\n\nUse |\n+At:\n| Use TRY\(| when casting from source", message
         )[0]

@@ -288,6 +288,26 @@ def test_an_outage_is_waited_out_in_place_and_keeps_the_order():
         assert not harness.dead_letters
 
 
+def test_a_bad_tuple_or_timer_is_a_dead_letter_once_an_outage_is_over():
+    def fail(bolt):
+        raise ConnectionError("down") if bolt.now() < 10 else ValueError("bad")
+
+    class InBatch(Bolt):
+        def process_rows(self, rows):
+            fail(self)
+
+    class InTimer(Alarm):
+        def on_timer(self, key, at):
+            fail(self)
+
+    for bolt in (InBatch(), InTimer()):
+        topology = keyed(Log([], ["key", "at"]), bolt, tasks=1)
+        with Harness(topology, {"topology.guarantee": "exactly-once"}) as harness:
+            send(harness, ["a", 1])
+            harness.advance_time(120)
+            assert ["ValueError" in letter.error for letter in harness.dead_letters] == [True]
+
+
 def test_a_timer_that_keeps_raising_is_a_dead_letter():
     class Broken(Alarm):
         def on_timer(self, key, at):

@@ -92,7 +92,7 @@ class KafkaSpout(Spout):
             on_fetched=self.wake,
         )
         name = self._group_id or f"{conf['topology.name']}-{context['componentid']}"
-        mirrors = self._checkpointed and not self._group_id
+        mirrors = self._checkpointed and not (self._group_id and self.resumes)
         self._group = Group(reader.cluster, name, self._done, self.logger, mirrors)
         try:
             self._positions, self._beginnings = reader.loop.run(patiently(reader.locate))

@@ -97,12 +97,17 @@ class Calls:
         """Returns the last error, if the call never succeeds."""
         try:
             call()
-        except Exception as error:
-            return self.persist(call, error)
-        return None
+        except Exception as raised:
+            error = raised
+        else:
+            return None
+        return self.persist(call, error)
 
     def persist(self, call: Callable[[], Any], error: Exception) -> Exception | None:
-        """Try again here and now, so that the tuples of a key keep their order."""
+        """Try again here and now, so that the tuples of a key keep their order.
+
+        Not for an `except` block, where every later error would chain to an outage and seem one.
+        """
         task = self._task
         policy, began = task.policy, task.monotonic()
         failures = spent = 0

@@ -109,8 +109,11 @@ class GuardedBolt(Member, BoltTask):
                 and self.is_request(self._batches.current.component)
             ):
                 raise
-            if last := self._persist(once, error):
-                raise last from last.__cause__
+            first = error
+        else:
+            return
+        if last := self._persist(once, first):
+            raise last from last.__cause__
 
     def turn_key(self, tup: Tuple) -> Hashable:
         return self.tables.key_of(tup) if self.tables else None
