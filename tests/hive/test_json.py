@@ -157,3 +157,19 @@ def test_a_line_that_is_too_long_fails_where_a_malformed_one_would(hive, monkeyp
     assert hive("SELECT a FROM lenient") == [(1,), (None,)]
     with pytest.raises(SqlError, match="t/data has a line over"):
         hive("SELECT a FROM t")
+
+
+def test_selecting_a_decimal_changes_no_other_column(hive):
+    line = '{"d":0.1234567890123456789,"s":{"x":0.30000000000000004}}'
+    hive.table("d DECIMAL(20,19), s STRING", line, serde(JSON))
+
+    assert hive("SELECT * FROM t") == [
+        (Decimal("0.1234567890123456789"), '{"x":0.30000000000000004}')
+    ]
+
+
+def test_half_of_an_emoji_does_not_make_a_line_malformed(hive):
+    hive.table("s STRING", r'{"s":"\ud83d\ude00 \\ud83d \uD83D"}', serde(JSON))
+
+    assert hive("SELECT s FROM t") == [("😀 \\ud83d \ufffd",)]
+    assert hive.warned("surrogate pair", ": 1")

@@ -4,12 +4,13 @@ import os
 import re
 import signal
 import subprocess
+import sys
 
 import pexpect
 import pytest
 
 from drilling import ENDLESS, Drill
-from support import PYSTORM, pystorm
+from support import PYSTORM, ROOT, pystorm
 
 
 @pytest.fixture
@@ -109,3 +110,12 @@ def test_hives_shell():
         shell.send("quit;\r")
         shell.expect(pexpect.EOF)
     assert shell.exitstatus == 0
+
+
+def test_the_benchmark_runs(kafka):
+    """It starts a broker of its own. The fixture stands for the need of Kafka."""
+    command = [sys.executable, ROOT / "benchmarks/drill.py", "race", "memory", "--no-peers"]
+
+    output = subprocess.check_output([*command, "--repeat=1", "--scale=0.0001"], text=True)
+
+    assert output.count("pystorm drill") == 2 and "| 5,000 | 1GB |" in output

@@ -4,6 +4,7 @@ DuckDB parses. Each value comes out as JSON text; a nested one is then taken apa
 """
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -23,6 +24,7 @@ from pystorm.sql.types import BOOLEAN, SqlType
 _BRACE, _QUOTE = b'}"'
 _ESCAPED = "".join(map(chr, range(32))) + '"\\'
 _BEYOND_A_DOUBLE = r"[\d.]{17}"
+_SURROGATE = re.compile(r"\\(?:ud[89ab]\w\w\\ud[c-f]\w\w|(ud[89a-f][\da-f]{2})|\\)", re.IGNORECASE)
 
 
 class StrictJson(serde.SerDe):
@@ -46,23 +48,35 @@ class StrictJson(serde.SerDe):
         return lines[np.delete(np.arange(len(lines)), odd[blank])]
 
     def read(self, rows: Spans, wanted: Sequence[int], values: Values) -> list[Any]:
-        columns = [self.columns[at] for at in wanted]
-        keys = [self._keys[at] for at in wanted]
         objects = _framed(rows)
         try:
-            found = self._members(_exact(objects, columns), keys, values)
+            found = self._columns(objects, wanted, values)
         except EvaluationError:
-            (objects,) = values.query("SELECT if(json_valid(x), x, NULL) FROM given", objects)
-            found = self._members(_exact(objects, columns), keys, values)
+            objects = _valid(objects, values)
+            found = self._columns(objects, wanted, values)
         if objects.null_count:
             line = rows[flags(objects.is_null())][:1].texts()[0].as_py()
             if self._fails:
                 raise serde.BadLine(line.encode(), f"{show(line)} is not one JSON object.")
             values.tally.add("malformed lines became rows of NULLs", objects.null_count, line)
         return [
-            self._value(texts, column.type, column.name, values)
-            for texts, column in zip(found, columns, strict=True)
+            self._value(found[at], self.columns[at].type, self.columns[at].name, values)
+            for at in wanted
         ]
+
+    def _columns(self, objects: Any, wanted: Sequence[int], values: Values) -> dict[int, Spans]:
+        if not wanted:
+            values.query("SELECT count(json_type(x)) FROM given", objects)
+        decimals = [at for at in wanted if "DECIMAL" in str(self.columns[at].type)]
+        exact = _exact(objects) if decimals else objects
+        parts = [(objects, wanted)]
+        if exact is not objects:
+            parts = [(objects, [at for at in wanted if at not in decimals]), (exact, decimals)]
+        found: dict[int, Spans] = {}
+        for texts, places in parts:
+            keys = [self._keys[at] for at in places]
+            found |= zip(places, self._members(texts, keys, values), strict=True)
+        return found
 
     def lose_line(self, reason: str) -> None:
         if self._fails:
@@ -71,7 +85,6 @@ class StrictJson(serde.SerDe):
     def _members(self, objects: Any, keys: Sequence[str], values: Values) -> list[Spans]:
         """For each key, its value as JSON."""
         if not keys:
-            values.query("SELECT count(json_type(x)) FROM given", objects)
             return []
         known = [self._spellings.get(key, frozenset([key])) for key in keys]
         found = _extract(objects, known, values)
@@ -181,11 +194,22 @@ def _scalar(value: Spans, quoted: Flags, of: SqlType, name: str, values: Values)
     return values.parse(bare, of, name)
 
 
-def _exact(objects: Any, columns: Sequence[Field]) -> Any:
+def _valid(objects: Any, values: Values) -> Any:
+    """NULL for what is not JSON. Half of a surrogate pair is, though DuckDB refuses it."""
+    if (paired := pc.match_substring_regex(objects, r"\\u[dD]").fill_null(False)).true_count:
+        texts = objects.filter(paired).to_pylist()
+        mended = [_SURROGATE.sub(lambda m: "\ufffd" if m[1] else m[0], each) for each in texts]
+        count = sum(map(str.__ne__, texts, mended))
+        values.tally.add("lines in which half of a surrogate pair became U+FFFD", count)
+        objects = pc.replace_with_mask(objects, paired, pa.array(mended, pa.string()))
+    return values.query("SELECT if(json_valid(x), x, NULL) FROM given", objects)[0]
+
+
+def _exact(objects: Any) -> Any:
     """DuckDB reads a fraction as a double. For a DECIMAL, long ones are put in quotes first."""
-    if not any("DECIMAL" in str(column.type) for column in columns):
-        return objects
     long = pc.match_substring_regex(objects, _BEYOND_A_DOUBLE).fill_null(False)
+    if not long.true_count:
+        return objects
 
     def quoted(text: str) -> str:
         try:
