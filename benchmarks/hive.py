@@ -168,12 +168,15 @@ def races(size, options, scratch):
             own = timed("HiveSession", ours, QUERY.format(name), right)
             source = BY_HAND[kind].replace("FILE", f"{folder}/*/log")
             peers = [timed("DuckDB, by hand", by_hand, QUERY.format(source), right)]
+            for side in [own] if options.no_peers else [own, *peers]:
+                side.run()
             if kind != "delimited" and not options.no_peers:
                 hives = hives or stack.enter_context(Hives(scratch))
                 hives.run(create(name, kind, folder / "PART"))
+                # A tenth of the lines is enough to have its code compiled.
+                hives.run(create(f"warm_{name}", kind, logs(kind, size // 10, cores()) / "PART"))
+                hives.run(QUERY.format(f"warm_{name}"))
                 peers.append(timed("Hive 4.1, one a core", hives.run, QUERY.format(name), right))
-            for side in [own] if options.no_peers else [own, *peers]:
-                side.run()
             for peer in peers:
                 race(f"Hive: group a {kind} log", size, [own], [peer], options)
 

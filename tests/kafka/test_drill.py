@@ -245,6 +245,15 @@ def test_nested_values(drill):
     assert drill.rows("DESCRIBE {}")[:2] == [("id", "BIGINT", "YES"), ("a", "STRUCT", "YES")]
 
 
+def test_a_mixed_field_can_be_described_and_its_members_ignore_case(drill):
+    drill.make_json({"m": 1}, {"m": {"a/B": {"c": 2}}}, {"m": {"A/B": 0, "a/b": {"C": 3}}})
+
+    assert drill.rows("DESCRIBE {}")[0] == ("m", "ANY", "YES")
+    drill.set("exec.enable_union_type")
+    assert drill.column("SELECT t.m['a/b'].c FROM {} t") == [None, "2", "3"]
+    assert drill.column(f"SELECT t.m{'.x' * 30} FROM {{}} t") == [None] * 3
+
+
 def test_queries_that_depend_on_which_fields_there_are(drill):
     names = drill.make_json({"id": 1, "name": "z"}, {"id": 2, "name": "a"}).sql("{}")
     drill.make_json({"uid": 2, "o": {"": 1}}, {"uid": 2})

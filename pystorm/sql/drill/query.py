@@ -111,6 +111,14 @@ class Select:
             self._job.warn(text)
         return stream(self._database, plan, self._job)
 
+    def describe(self) -> tuple[p.Field, ...]:
+        """Its one topic's columns, by a sample. One that mixes types is ANY."""
+        [snapshot] = self._topics
+        (scan := self._new_scan(snapshot, snapshot.ranges, self._options)).advance(SAMPLE)
+        if scan.remaining:
+            self._job.notice(f"These are the columns of the first {scan.messages:,} messages.")
+        return tables.fields(scan, self._options.unions)
+
     def seen_names(self) -> Iterator[str]:
         return (name for scan in self._scans.values() for name in scan.names)
 

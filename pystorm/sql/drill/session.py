@@ -20,7 +20,6 @@ from pystorm.sql.drill.query import Select
 from pystorm.sql.errors import SqlError
 from pystorm.sql.script import Statement, statements
 from pystorm.sql.session import Job, Result, Session
-from pystorm.sql.spelling import sql_type
 from pystorm.topology.errors import PystormError
 from pystorm.topology.settings import read_config_file
 
@@ -157,13 +156,13 @@ class DrillSession(Session):
         table = ".".join(f"`{name.replace('`', '``')}`" for name in cursor.names())
         cursor.end()
         query = Cursor(Statement(f"SELECT * FROM {table}", self._dialect)).query()
-        schema = self._select(query, job, 1).run().schema
-        self._columns = self._columns.union(schema.names)
+        fields = self._select(query, job, None).describe()
+        self._columns = self._columns.union(names := [each.name for each in fields])
         return Result.of(
             {
-                "COLUMN_NAME": schema.names,
-                "DATA_TYPE": list(map(sql_type, schema)),
-                "IS_NULLABLE": ["YES"] * len(schema),
+                "COLUMN_NAME": names,
+                "DATA_TYPE": [each.type.kind for each in fields],
+                "IS_NULLABLE": ["YES"] * len(fields),
             }
         )
 

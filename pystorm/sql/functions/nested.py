@@ -109,8 +109,15 @@ def _item(dialect: Dialect, value: Expr, key: Expr) -> Expr:
     if of.kind == "MAP" and (fitted := coerce(key, of.parts[0], dialect)):
         return call("item", of.parts[1], "map_extract_value($0, $1)", value, fitted)
     if of == ANY and key.type.is_text:
-        pointer = "'/' || replace(replace($1, '~', '~0'), '/', '~1')"
-        return call("item", ANY, _JSON_PART.format(pointer), value, key)
+        pointer = "'/' || replace(replace({}, '~', '~0'), '/', '~1')".format
+        template = _JSON_PART.format(pointer("$1"))
+        if dialect.is_drill and key.op == "literal":
+            # As for a struct, failing the exact spelling, any case will do.
+            alike = "list_filter(json_keys(o), lambda k: lower(k) = lower($1))[1]"
+            path = f"CASE WHEN json_exists(o, {pointer('$1')}) THEN {pointer('$1')} "
+            part = _JSON_PART.format(f"{path} ELSE {pointer(alike)} END").replace("$0", "o")
+            template = f"invoke(lambda o: {part}, $0)"
+        return call("item", ANY, template, value, key)
     if (of == ANY or of.kind == "ARRAY") and (index := coerce(key, BIGINT, dialect)):
         first = dialect.first_index
         position = f"CASE WHEN $1 >= {first} AND $1 < {2**31} THEN $1 - {first} END"
