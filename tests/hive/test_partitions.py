@@ -101,3 +101,10 @@ def test_too_many_partitions_are_refused(hive, warehouse, monkeypatch):
     with pytest.raises(SqlError, match="more than 2 partitions"):
         hive("INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)")
     assert list((warehouse / "t").iterdir()) == []
+
+
+def test_two_partitions_can_share_a_folder(hive):
+    hive("CREATE TABLE t (n INT) PARTITIONED BY (d STRING); INSERT INTO t VALUES (1, 'monday')")
+    hive("ALTER TABLE t ADD PARTITION (d='latest') LOCATION 'd=monday'")
+
+    assert hive("SELECT * FROM t ORDER BY d") == [(1, "latest"), (1, "monday")]

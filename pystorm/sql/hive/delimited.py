@@ -181,9 +181,9 @@ class _Reader:
         for offset, byte in enumerate(self._format.null.encode()):
             alike = alike[self._data.take(spans.starts[alike] + offset) == byte]
         given[alike] = False
-        if not of.is_nested and self._unescaped is None:
-            return self._values.read(spans, of, name)
         if not of.is_nested:
+            if self._unescaped is None:
+                return self._values.read(spans, of, name)
             marked = replace(spans, data=self._unescaped).binary()
             texts = pc.replace_substring(marked, bytes([_UNUSED_BYTE]), b"").view(pa.string())
             return self._values.parse(texts, of, name)

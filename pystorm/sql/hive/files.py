@@ -19,6 +19,8 @@ class Entry(NamedTuple):
     place: str
     size: int
     is_folder: bool = False
+    partition: int = 0
+    """In a scan, the number of the one that it is read for. Two can share a folder."""
 
     @property
     def name(self) -> str:

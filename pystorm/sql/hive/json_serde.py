@@ -123,13 +123,13 @@ class StrictJson(serde.SerDe):
             ]
             return pa.StructArray.from_arrays(parts, type=of.arrow, mask=fitting.is_null())
         lists = "json_keys(x), json_extract(x, '$.*')" if of.key else "json_extract(x, '$[*]')"
-        found = values.query(f"SELECT {lists} FROM given", fitting)
-        parts = [self._value(Spans.of(found[-1].flatten()), of.parts[-1], name, values)]
+        items = values.query(f"SELECT {lists} FROM given", fitting)
+        parts = [self._value(Spans.of(items[-1].flatten()), of.parts[-1], name, values)]
         if of.key:
-            keys = found[0].flatten()
+            keys = items[0].flatten()
             keys = pc.utf8_lower(keys) if self._folds_map_keys else keys
             parts.insert(0, values.parse(keys, of.parts[0], name))
-        counts = found[0].value_lengths().fill_null(0).to_numpy()
+        counts = items[0].value_lengths().fill_null(0).to_numpy()
         return serde.nested(of, counts, parts, flags(fitting.is_valid()))
 
     def write(self, arrays: Sequence[Any], values: Values) -> Any:

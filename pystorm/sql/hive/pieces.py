@@ -18,7 +18,7 @@ import pyarrow as pa
 
 from pystorm.sql.errors import SqlError
 from pystorm.sql.hive.files import Entry, system
-from pystorm.sql.hive.spans import is_utf8
+from pystorm.sql.hive.spans import is_plain, is_utf8
 
 PIECE_BYTES = 4 << 20
 MAX_LINE_BYTES = 64 << 20
@@ -139,10 +139,11 @@ def _piece(file: Entry, data: bytes, progress: int, header_lines: int | None) ->
         kind = str(found.lastgroup).replace("_", "-")
         fix = "End its name in .gz." if kind == "gzip" else "Convert it, or move it away."
         raise SqlError(f"{file.place} is a {kind} file, but tables are UTF-8 text. {fix}")
-    if b"\r" in data:
+    plain = is_plain(data)
+    if not plain and b"\r" in data:
         data = data.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     repaired = 0
-    if not data.isascii():
+    if not (plain or data.isascii()):
         # Files that were joined have a byte-order mark at each seam.
         data = data.removeprefix(codecs.BOM_UTF8).replace(b"\n" + codecs.BOM_UTF8, b"\n")
         if not is_utf8(data):

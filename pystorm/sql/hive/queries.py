@@ -92,9 +92,11 @@ class Queries:
         chosen = (
             self._partitions(step, filters) if table.partition_columns else {"": table.location}
         )
-        files = {
-            file: at for at, folder in enumerate(chosen.values()) for file in self._files(folder)
-        }
+        files = [
+            file._replace(partition=at)
+            for at, folder in enumerate(chosen.values())
+            for file in self._files(folder)
+        ]
         if (
             not files
             and not table.partition_columns
@@ -139,7 +141,7 @@ class Queries:
         fields = [p.Field(column.name, column.type) for column in step.columns]
         serde = Delimited(fields, {"field.delim": "\t", LAST_TAKES_REST: str(step.keyed)})
         doing = f"Reading the output of {step.command!r}"
-        return FileScan(context, doing, serde, step.columns, {self._outputs[key]: 0}, {})
+        return FileScan(context, doing, serde, step.columns, [self._outputs[key]], {})
 
 
 def _fingerprint(plan: p.Plan) -> str:

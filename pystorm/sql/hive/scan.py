@@ -21,8 +21,8 @@ from pystorm.sql.hive.values import Tally, Values
 class FileScan(ExitStack):
     """DuckDB reads it as a table with the `columns`, named by their ids.
 
-    `files` gives each file's row in the arrays of `partitions`, which hold the columns that are
-    not in the files.
+    The arrays of `partitions` hold the columns that are not in the files, by each file's
+    `partition`.
     """
 
     def __init__(
@@ -31,7 +31,7 @@ class FileScan(ExitStack):
         doing: str,
         serde: SerDe,
         columns: Sequence[Column],
-        files: Mapping[Entry, int],
+        files: Sequence[Entry],
         partitions: Mapping[str, Any],
         header_lines: int = 0,
     ) -> None:
@@ -58,7 +58,7 @@ class FileScan(ExitStack):
             warn(f"{self.doing}: {advice}")
 
     def _batches(self) -> Generator[pa.RecordBatch, None, None]:
-        tasks = pieces.tasks(list(self._files), self._header_lines, self._serde.piece_scale)
+        tasks = pieces.tasks(self._files, self._header_lines, self._serde.piece_scale)
         parsing = (partial(self._parse, task) for task in tasks)
         try:
             for size, batches in self._context.in_parallel(parsing, self._tally):
@@ -76,7 +76,7 @@ class FileScan(ExitStack):
         return sum(piece.progress for piece in found), list(self._rows(found, values))
 
     def _rows(self, found: list[pieces.Piece], values: Values) -> Iterator[pa.RecordBatch]:
-        owners = np.array([self._files[piece.file] for piece in found])
+        owners = np.array([piece.file.partition for piece in found])
         texts = [piece.data or b"" for piece in found]
         if len(rows := self._serde.rows(Spans.lines(b"".join(texts)))):
             try:
@@ -92,7 +92,7 @@ class FileScan(ExitStack):
                 self._serde.lose_line(f"{piece.file.place} has a line {over}, which is too long.")
                 values.tally.add(f"lines {over} became rows of NULLs", 1, piece.file.place)
                 nulls = [pa.nulls(1, self._serde.columns[at].type.arrow) for at in self._wanted]
-                yield self._batch(nulls, np.array([self._files[piece.file]]))
+                yield self._batch(nulls, np.array([piece.file.partition]))
 
     def _batch(self, parsed: list[Any], owners: Any) -> pa.RecordBatch:
         rest = iter(parsed)

@@ -55,6 +55,12 @@ def flags(booleans: Any) -> Flags:
     return booleans.fill_null(False).to_numpy(zero_copy_only=False)  # type: ignore[no-any-return]
 
 
+def is_plain(text: bytes) -> bool:
+    """ASCII without a CR. This takes one pass, and other threads run meanwhile."""
+    blocks = _blocks(np.frombuffer(text, np.uint8))
+    return all((block ^ ord("\r")).view(np.int8).min(initial=1) > 0 for block in blocks)
+
+
 def is_utf8(data: bytes) -> bool:
     whole = Spans(np.frombuffer(data, np.uint8), np.array([0]), np.array([len(data)]))
     try:
@@ -83,7 +89,8 @@ class Spans:
         """An Arrow array of strings."""
         present = flags(texts.is_valid()) if texts.null_count else None
         if texts.null_count == len(texts):
-            return cls(np.zeros(1, np.uint8), *np.zeros((2, len(texts)), np.int64), present)
+            nowhere = np.zeros(len(texts), np.int64)
+            return cls(np.zeros(1, np.uint8), nowhere, nowhere, present)
         _, offsets, data = texts.buffers()
         bounds = np.frombuffer(offsets, np.int32, len(texts) + 1, 4 * texts.offset).astype(np.int64)
         return cls(np.frombuffer(data, np.uint8), bounds[:-1], bounds[1:], present)
