@@ -39,8 +39,8 @@ def ratios(page):
 
 def draw(races):
     """Bars grow from 1, on a logarithmic scale: to the left where the peer wins."""
-    low = min(-1, *(math.floor(math.log2(each[-1])) for each in races))
-    high = max(2, *(math.ceil(math.log2(each[-1])) for each in races))
+    low = min([-1, *(math.floor(math.log2(each[-1])) for each in races)])
+    high = max([2, *(math.ceil(math.log2(each[-1])) for each in races)])
     height = (len(races) + 2) * _ROW
 
     def at(ratio):
