@@ -34,15 +34,15 @@ def string(text: str) -> bytes:
     return sized(text.encode(errors="surrogateescape"))
 
 
-def event_array(events: Events) -> bytes:
+def event_array(events: Events, after: bytes = b"") -> bytes:
     if not events:
-        return b"\0"
+        return after + b"\0"
     if isinstance(events.headers, list):
         maps = list(_maps(events.headers))
     else:
         maps = [_map(events.headers)] * len(events)
     parts = [b"\0"] * (3 * len(events) + 2)
-    parts[0] = long(len(events))
+    parts[0] = after + long(len(events))
     parts[1:-1:3], parts[3:-1:3] = maps, events.bodies
     parts[2:-1:3] = map(long, map(len, events.bodies))
     return b"".join(parts)
@@ -143,7 +143,7 @@ class Reader:
         data, at, add = self._data, self._at, bodies.append
         known, skip = None, 0
         for _ in repeat(None, count):
-            if known is not None and data[at : at + skip] == known:
+            if (not data[at]) if skip == 1 else data[at : at + skip] == known:
                 at += skip
             else:
                 self._at = at

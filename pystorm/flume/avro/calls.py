@@ -93,7 +93,7 @@ class Requester:
         self._greeted = False
 
     def request(self, events: Events) -> bytes:
-        return b"".join([b"" if self._greeted else _GREETING, _APPEND_BATCH, event_array(events)])
+        return event_array(events, after=(b"" if self._greeted else _GREETING) + _APPEND_BATCH)
 
     def status(self, payload: bytes, hold: Hold) -> str:
         """OK, FAILED or UNKNOWN, or the text of the server's error."""

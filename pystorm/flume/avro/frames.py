@@ -11,6 +11,7 @@ MAX_FRAME_BYTES = 64 << 20
 MAX_BUFFERS = 1 << 17
 """Java cuts a payload into buffers of 8 kB."""
 _INFLATE_BYTES = 1 << 18
+_SMALL_BYTES = 1 << 16
 _HEAD, _SIZE = Struct(">ii"), Struct(">i")
 _PLAIN_OR_DEFLATED = "Check that both ends have the same compression-type."
 
@@ -29,8 +30,11 @@ class Framer:
         self._deflater = None if level is None else zlib.compressobj(level)
         self._inflater = None if level is None else zlib.decompressobj()
         self._deflated = b""
-        self._unread = bytearray()
-        self._payload = bytearray()
+        self._unread = memoryview(b"")
+        self._pieces: list[memoryview | bytearray] = []
+        """Of the payload. They are joined once: growing one buffer would cost several copies."""
+        self._size = self._missing = 0
+        """The payload's bytes so far, and those that its present buffer still lacks."""
         self._serial = 0
         self._buffers: int | None = None
         """How many of the frame's buffers are still to come, once its head is read."""
@@ -38,7 +42,7 @@ class Framer:
     @property
     def held(self) -> int:
         """The bytes of frames that have not been taken."""
-        return len(self._deflated) + len(self._unread) + len(self._payload)
+        return len(self._deflated) + len(self._unread) + self._size
 
     def pack(self, serial: int, payload: bytes) -> bytes:
         frame = _HEAD.pack(serial, 1) + _SIZE.pack(len(payload)) + payload
@@ -50,7 +54,7 @@ class Framer:
         if self._inflater:
             self._deflated += data
         else:
-            self._unread += data
+            self._add(data)
 
     def take(self, hold: Hold) -> tuple[int, bytes] | None:
         """The next whole frame's serial and payload. Little beyond it is inflated."""
@@ -68,30 +72,45 @@ class Framer:
         if self._inflater.unused_data:
             raise ProtocolError("Data follows the end of the zlib stream.")
         self._deflated = self._inflater.unconsumed_tail
-        self._unread += more
+        self._add(more)
         return bool(more)
 
+    def _add(self, data: bytes) -> None:
+        self._unread = memoryview(b"".join([self._unread, data]) if self._unread else data)
+
     def _whole_frame(self) -> tuple[int, bytes] | None:
-        unread = self._unread
         if self._buffers is None:
-            if len(unread) < _HEAD.size:
+            if not (head := self._next(_HEAD)):
                 return None
-            self._serial, self._buffers = _HEAD.unpack_from(unread)
+            self._serial, self._buffers = head
             if not 0 <= self._buffers <= MAX_BUFFERS:
                 raise ProtocolError(f"A frame has {self._buffers:,} buffers. {_PLAIN_OR_DEFLATED}")
-            del unread[: _HEAD.size]
-        while self._buffers:
-            if len(unread) < _SIZE.size:
-                return None
-            [size] = _SIZE.unpack_from(unread)
-            if not 0 <= size <= MAX_FRAME_BYTES - len(self._payload):
+        while self._fill() and self._buffers and (sized := self._next(_SIZE)):
+            [self._missing], self._buffers = sized, self._buffers - 1
+            if not 0 <= self._missing <= MAX_FRAME_BYTES - self._size:
                 raise ProtocolError(
-                    f"A buffer has {size:,} bytes, but frames end at {MAX_FRAME_BYTES >> 20} MiB."
+                    f"A buffer has {self._missing:,} bytes, but frames end at "
+                    f"{MAX_FRAME_BYTES >> 20} MiB."
                 )
-            if len(unread) < (end := _SIZE.size + size):
-                return None
-            self._payload += memoryview(unread)[_SIZE.size : end]
-            del unread[:end]
-            self._buffers -= 1
-        payload, self._payload, self._buffers = bytes(self._payload), bytearray(), None
+        if self._missing or self._buffers:
+            return None
+        payload, self._pieces, self._size, self._buffers = b"".join(self._pieces), [], 0, None
         return self._serial, payload
+
+    def _next(self, form: Struct) -> tuple[int, ...] | None:
+        if len(self._unread) < form.size:
+            return None
+        numbers, self._unread = form.unpack_from(self._unread), self._unread[form.size :]
+        return numbers
+
+    def _fill(self) -> bool:
+        """Returns whether the present buffer is whole."""
+        piece, self._unread = self._unread[: self._missing], self._unread[self._missing :]
+        self._size, self._missing = self._size + len(piece), self._missing - len(piece)
+        if len(piece) >= _SMALL_BYTES:
+            self._pieces.append(piece)
+        elif self._pieces and isinstance(last := self._pieces[-1], bytearray):
+            last += piece  # An object for each would take more than its bytes.
+        elif piece:
+            self._pieces.append(bytearray(piece))
+        return not self._missing
