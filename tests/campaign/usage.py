@@ -49,6 +49,12 @@ class Usage:
                     own = process.memory_info().rss >> 20
                     self.peak_mb = max(self.peak_mb, own)
                     memory, descriptors = memory + own, descriptors + process.num_fds()
-            disk = sum(each.used() for each in (site.state, *site.disks.values())) / (1 << 20)
+            disk = sum(each.used() for each in (site.state, *site.disks.values()))
+            disk = (disk - self._dead_letter_bytes()) / (1 << 20)
             for name, value in zip(_SLACK, (memory, descriptors, disk), strict=True):
                 self._series[name].append(value)
+
+    def _dead_letter_bytes(self):
+        """They are output, and so they grow."""
+        files = self._site.state.path.glob("*/dead-letters/kept/*.letters")
+        return sum(path.stat().st_blocks * 512 for path in files)
