@@ -12,9 +12,10 @@ from dataclasses import dataclass, field
 from inspect import iscoroutinefunction
 from typing import Any, NamedTuple
 
-from pystorm.topology.components import BATCH_HOOKS, DEFAULT_STREAM, Bolt, Stream, defines
+from pystorm.topology.components import BATCH_HOOKS, DEFAULT_STREAM, Bolt, Stream
 from pystorm.topology.context import Context
 from pystorm.topology.errors import EmitError, InvalidTopology
+from pystorm.topology.hooks import defines
 from pystorm.topology.tuples import Tuple
 
 COUNTS = "drpc-counts"

@@ -20,10 +20,11 @@ from typing import IO, Any, NoReturn
 
 from pystorm.multilang.hosted_io import Inlet, LogStream, Outlet, StormHandler, printable
 from pystorm.multilang.wire import FINISH_KEY, Garbage, StormWentAwayError
-from pystorm.topology.components import BATCH_HOOKS, DEFAULT_STREAM, Bolt, Spout, defines
+from pystorm.topology.components import BATCH_HOOKS, DEFAULT_STREAM, Bolt, Spout
 from pystorm.topology.context import Context, SharedObjects
 from pystorm.topology.errors import EmitError, PystormError
 from pystorm.topology.guarantee import need_of_checkpoints
+from pystorm.topology.hooks import defines
 from pystorm.topology.inherited import LOG_LEVELS
 from pystorm.topology.metrics import Metrics
 from pystorm.topology.public_tuple import Tuple

@@ -10,10 +10,11 @@ from pystorm.streams.requests import Operation, RequestStream
 from pystorm.streams.stream import DataStream
 from pystorm.topology import validation
 from pystorm.topology.builder import Topology
-from pystorm.topology.components import DEFAULT_STREAM, Spout, is_finite
+from pystorm.topology.components import DEFAULT_STREAM, Spout
 from pystorm.topology.errors import InvalidTopology
 from pystorm.topology.event_time import EventTime
 from pystorm.topology.guarantee import EXACTLY_ONCE
+from pystorm.topology.hooks import is_finite
 from pystorm.topology.retry import Retry
 
 

@@ -5,20 +5,12 @@ from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
 from pystorm.topology import validation
-from pystorm.topology.components import (
-    DEFAULT_STREAM,
-    Bolt,
-    Component,
-    Spout,
-    StatefulBolt,
-    defines,
-    is_finite,
-    mentions,
-)
+from pystorm.topology.components import DEFAULT_STREAM, Bolt, Component, Spout, StatefulBolt
 from pystorm.topology.errors import InvalidTopology
 from pystorm.topology.event_time import EventTime
 from pystorm.topology.groupings import GroupingKind
 from pystorm.topology.guarantee import EXACTLY_ONCE, need_of_checkpoints, weakness
+from pystorm.topology.hooks import defines, is_finite, mentions
 from pystorm.topology.plan import ComponentPlan, Edge, Plan
 from pystorm.topology.secret import Secret
 from pystorm.topology.settings import check_config, read_settings

@@ -1,6 +1,7 @@
 """Which of the two modes a topology runs in, and what it can promise there."""
 
-from pystorm.topology.components import BATCH_HOOKS, Bolt, Component, Spout, StatefulBolt, defines
+from pystorm.topology.components import BATCH_HOOKS, Bolt, Component, Spout, StatefulBolt
+from pystorm.topology.hooks import defines
 from pystorm.topology.plan import Plan
 
 EXACTLY_ONCE = "exactly-once"

@@ -14,14 +14,12 @@ from pystorm.topology.components import (
     Spout,
     StatefulBolt,
     Stream,
-    defines,
-    is_async,
-    mentions,
 )
 from pystorm.topology.context import Context, SharedObjects
 from pystorm.topology.errors import InvalidTopology, did_you_mean, nearest
 from pystorm.topology.event_time import EventTime, seconds
 from pystorm.topology.groupings import GroupingKind
+from pystorm.topology.hooks import defines, is_async, mentions
 from pystorm.topology.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_TASKS
 from pystorm.topology.plan import ComponentPlan, Edge, Plan, StreamPlan
 from pystorm.topology.retry import Retry

@@ -7,9 +7,10 @@ from itertools import pairwise
 from math import inf
 from typing import Any
 
-from pystorm.topology.components import BATCH_HOOKS, StatefulBolt, Stream, defines
+from pystorm.topology.components import BATCH_HOOKS, StatefulBolt, Stream
 from pystorm.topology.context import Context
 from pystorm.topology.errors import InvalidTopology, PystormError, nearest
+from pystorm.topology.hooks import defines
 from pystorm.topology.retry import Reject
 from pystorm.topology.tuples import Tuple
 from pystorm.windows.inputs import Input, as_key, inputs_of

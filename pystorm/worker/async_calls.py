@@ -19,7 +19,7 @@ from pystorm.worker.fast_emit import Cursor
 from pystorm.worker.loop_bell import LoopBell
 
 if TYPE_CHECKING:
-    from pystorm.worker.bolt_task import BoltTask
+    from pystorm.worker.bolt_caller import BoltCaller
 
 _UNWINDING_SECS = 1.0
 
@@ -85,7 +85,7 @@ def with_timeout(bolt: Any, default_secs: float) -> Callable[[Tuple], Any]:
 
 
 class AsyncCalls:
-    def __init__(self, task: "BoltTask", bolt: Any) -> None:
+    def __init__(self, task: "BoltCaller", bolt: Any) -> None:
         self._task = task
         self._bell = cast(LoopBell, task.bell)
         self._concurrency = bolt.concurrency

@@ -10,13 +10,14 @@ from pystorm.engine.blocks import Part, decode_body
 from pystorm.engine.frames import Frame
 from pystorm.engine.roots import INDEX_BITS, UNTRACKED, is_retry
 from pystorm.engine.values import pack, unpack
-from pystorm.topology.components import SET_ASIDE_STREAM, defines
+from pystorm.topology.components import SET_ASIDE_STREAM
 from pystorm.topology.event_time import seconds
+from pystorm.topology.hooks import defines
 from pystorm.topology.tuples import Tuple
 from pystorm.worker.batches import AnyBatch, Batch, Piece, Shape, TupleBatch, Whole, sized
 
 if TYPE_CHECKING:
-    from pystorm.worker.bolt_task import BoltTask
+    from pystorm.worker.bolt_caller import BoltCaller
 
 _MOST_BYTES = 32 << 20
 _ACKED_BYTES = 1 << 20
@@ -26,7 +27,7 @@ _CACHED_BYTES = 128 << 10
 
 
 class BatchCalls:
-    def __init__(self, task: "BoltTask", bolt: Any) -> None:
+    def __init__(self, task: "BoltCaller", bolt: Any) -> None:
         self._task = task
         self._shapes = [shape for shape in Shape if defines(bolt, shape.value)]
         self.size = bolt.batch_size or 1 << 62

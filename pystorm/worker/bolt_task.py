@@ -1,35 +1,22 @@
 """Runs one copy of a bolt: feeds it frames and ticks, and sees its input end."""
 
-from collections import Counter
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Sequence
 from itertools import islice
 from math import inf
-from operator import attrgetter
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pystorm.engine.blocks import Block
 from pystorm.engine.credits import Receiver
 from pystorm.engine.ending import Ending
 from pystorm.engine.frames import Frame, Kind, Mail
-from pystorm.engine.roots import UNTRACKED
 from pystorm.state.dead_letters import FileName
-from pystorm.topology.components import BATCH_HOOKS, TICK_COMPONENT, TICK_STREAM, defines, is_async
-from pystorm.topology.errors import PystormError
-from pystorm.topology.retry import Reject, Retry
-from pystorm.topology.stand_in import StandIn, refusal
-from pystorm.topology.tuples import Root, Tuple, values_class
-from pystorm.worker.acking import ACKED, Acks, Delivery
-from pystorm.worker.batch_calls import BatchCalls
-from pystorm.worker.batches import AnyBatch, Batch
-from pystorm.worker.bolt_output import BoltOutput
-from pystorm.worker.failures import Failures
-from pystorm.worker.fast_emit import Cursor
-from pystorm.worker.host import Stopping
-from pystorm.worker.inputs import RUN_ROWS, Inputs, calls_of
-from pystorm.worker.task import NOTHING_DUE, Task
-
-if TYPE_CHECKING:
-    from pystorm.worker.async_calls import AsyncCalls, Call
+from pystorm.topology.components import TICK_COMPONENT, TICK_STREAM
+from pystorm.topology.hooks import defines
+from pystorm.topology.tuples import Tuple, values_class
+from pystorm.worker.acking import ACKED, Delivery
+from pystorm.worker.bolt_caller import BoltCaller
+from pystorm.worker.inputs import RUN_ROWS, calls_of
+from pystorm.worker.task import NOTHING_DUE
 
 _MAX_WAITING_RETRIES = 20_000
 _MAX_WAITING_RETRIES_IN_OUTAGE = 1000
@@ -37,139 +24,26 @@ _HELD_POLL_SECS = 0.02
 _VOUCHES_PER_TIMEOUT = 16
 
 
-class BoltTask(Task):
-    _acks_class, _output_class = Acks, BoltOutput
-
+class BoltTask(BoltCaller):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
-        host, id = self.host, self.id
-        self._ending = Ending(host.plan, id)
-        self._receiver = Receiver(id, len(self._ending.senders))
-        self.inputs = Inputs(self)
-        self.acks = self._acks_class(self)
-        self._output = self._output_class(self, self.acks)
-        self._failures = Failures(self, self.acks)
-        self._failures.policy = self._declared.template.retry  # type: ignore[attr-defined]
-        self.emit, self.emit_rows = self._output.emit, self._output.emit_rows
-        self.emit_groups, self.ack_all = self._output.emit_groups, self.acks.ack_all
-        self.emit_batch = self._output.emit_batch
-        self.ack: Callable[[Any], None] = self.acks.ack
-        self.fail: Callable[[Any], None] = self.acks.fail
-        self.hooks: dict[str, Callable[[Any], Any]] = {}
-        template = self._declared.template
-        by_batch = any(defines(template, hook) for hook in BATCH_HOOKS)
-        self._batches = BatchCalls(self, template) if by_batch else None
-        self._async_calls: AsyncCalls | None = None
-        if type(self.cursor) is not Cursor:
-            from pystorm.worker import async_calls
-
-            self._async_calls = async_calls.AsyncCalls(self, template)
-            self.ack = lambda tup: self.effect(self.acks.ack, self.acks.resolve(tup))
-            self.fail = lambda tup: self.effect(self.acks.fail, self.acks.resolve(tup))
-        self.reset_timeout = self.acks.reset_timeout
-        # A cycle drains only if what comes round again is served before what is new.
-        first = {*host.plan.cycle(self.me.id), *host.plan.transient}
-        self._served_first = {task for id in first for task in host.plan.components[id].tasks}
-        plan = host.plan
+        host, plan = self.host, self.host.plan
+        self._ending = Ending(plan, self.id)
+        self._receiver = Receiver(self.id, len(self._ending.senders))
         self._transient_senders = {
             task for id in plan.transient for task in plan.components[id].tasks
         }
+        # A cycle drains only if what comes round again is served before what is new.
+        in_cycle = {task for id in plan.cycle(self.me.id) for task in plan.components[id].tasks}
+        self._served_first = in_cycle | self._transient_senders
         self._back_mail: list[Frame] = []
-        self.cursor.tup = self._no_input = Tuple((), 0, Delivery("", "", -1, 0.0), ACKED)
-        self._tick_at = self._attend_at = NOTHING_DUE
-        self._attends = defines(self._declared.template, "attend")
-        self._resume_at = self._vouch_at = float("-inf")
+        self._tick_at = NOTHING_DUE
+        self._vouch_at = -inf
         self._in_hand: Sequence[int] = ()
         self._last_seen = (0, 0)
         self._totals_given = self._giving_totals = False
-        if self.me.awaits_end and host.launch.resumed and not host.plan.checkpointed:
+        if self.me.awaits_end and host.launch.resumed and not plan.checkpointed:
             host.spoil(f"Bolt {self.me.id!r} defines end_of_input, and a crash took its memory")
-
-    @property
-    def policy(self) -> Retry:
-        return self._failures.policy
-
-    @property
-    def acks_on_return(self) -> bool:
-        return bool(self.component.auto_ack and not self.component.acks_later)
-
-    @property
-    def concurrent(self) -> bool:
-        """Its calls of `process` overlap."""
-        return self._async_calls is not None
-
-    @property
-    def watermark(self) -> float:
-        """Without checkpoints there is no event time, so nothing is late."""
-        return -inf
-
-    def stamp(self, at: float) -> None:
-        raise PystormError("stamp needs event time. Give a spout one, with event_time=.")
-
-    def dead_letter(self, values: Any, reason: str, stream: str | None = None) -> None:
-        root = self.cursor.tup._root if self.on_own_thread() else UNTRACKED
-        self.effect(self._keep_for, root, values, reason, stream)
-
-    def _keep_for(self, root: Root, values: Any, reason: str, stream: str | None) -> None:
-        with self.lock:
-            self.keep_record(values, reason, lambda: self.acks.release(root, hold), stream)
-            hold = self.acks.hold(root)
-
-    def set_aside(self, values: Any, error: Exception, timestamp: float | None) -> None:
-        raise PystormError("set_aside needs checkpoints. Without them, raise the error.")
-
-    def timestamps(self) -> list[float]:
-        if not self._batches or not self._batches.current:
-            raise PystormError(f"timestamps() works only in {', '.join(BATCH_HOOKS)}.")
-        return self.times_of(self._batches.current)
-
-    def times_of(self, batch: AnyBatch) -> list[float]:
-        return batch.times()
-
-    def guard(self, call: Callable[[], None], alone: bool) -> None:
-        """Make a call with a batch, which has one row if it is `alone`."""
-        call()
-
-    def turn_key(self, tup: Tuple) -> Hashable:
-        """Async calls with the same key, other than None, take turns."""
-        return None
-
-    def tries_again(self, error: Exception, failures: int) -> bool:
-        """Whether an async call that has raised is made again in its place."""
-        return False
-
-    def wait_for_mail(self) -> None:
-        """In the middle of a step."""
-        if self.stopping:
-            raise Stopping
-        self.pauses += 1
-        self.flush()
-        self.bell.wait(NOTHING_DUE)
-
-    def conclude(self, calls: "Sequence[Call]") -> None:
-        """Carry out what these async calls have done."""
-        self._output.enter(None)
-        for call in calls:
-            if call.error is None:
-                for effect in call.stage:
-                    effect()
-                if self.acks_on_return:
-                    self.acks.ack(call.tup)
-            elif not isinstance(call.error, Exception):
-                raise call.error
-            elif self.component.auto_fail or isinstance(call.error, Reject):
-                self.acks.fail(call.tup, call.error)
-            else:
-                self.report(call.error)
-        with self.lock:
-            self._judge(self.monotonic())
-            self._output.leave()
-
-    def request_commit(self) -> None:
-        """There is none without checkpoints."""
-
-    def is_outage(self, error: BaseException) -> bool:
-        return self._failures.policy.is_outage(error)
 
     def step(self, now: float) -> float:
         if self._async_calls:
@@ -193,15 +67,6 @@ class BoltTask(Task):
             return now
         return wake_at if self.mail else min(wake_at, self._consider_ending(now))
 
-    def stop(self) -> None:
-        if self._async_calls:
-            self._async_calls.cancel()
-        with self.lock:
-            self._judge(self.monotonic())
-        if not self.host.plan.checkpointed:
-            self._failures.keep_waiting()
-        super().stop()
-
     def deliver(self, mail: Any) -> None:
         if self._served_first and type(mail) is Frame and mail.source in self._served_first:
             self._back_mail.append(mail)
@@ -217,10 +82,6 @@ class BoltTask(Task):
                 self.lock.release()
         super().nudge(now)
 
-    def seal(self) -> None:
-        super().seal()
-        self._output.sealed()
-
     def _vouch(self, now: float) -> None:
         """A frame is reported only at its end, so slow work on one would pass for a hang. An edge
         of zero changes no checksum, and shows the spout that its batches are moving."""
@@ -234,35 +95,13 @@ class BoltTask(Task):
             self.tally.await_end(task for task, owner in plan.owners.items() if owner.is_spout)
 
     def _initialized(self) -> None:
-        bolt = self.component
-        self.hooks = {hook: self.call(getattr(bolt, hook)) for hook in BATCH_HOOKS}
-        self._process = self.call(bolt.process)
-        if not self._batches and is_async(bolt.process):
-            from pystorm.worker.async_calls import with_timeout
-
-            self._coroutine = with_timeout(bolt, self.settings.patience_secs)
-            self._process = self.call(self._coroutine)
-        self._attend_at = self.monotonic() if self._attends else NOTHING_DUE
-        self._failures.policy = bolt.retry
-        self._install()
-        if not defines(bolt, "ack"):
-            bolt.ack = self.ack
+        super()._initialized()
         if self.settings.tick_secs and not self._totals_given:
             self._tick_at = self.monotonic() + self.settings.tick_secs
 
-    def _install(self) -> None:
-        """The generated `emit` cannot stage, so calls that overlap have their class's own."""
-        self.acks.automatic = bool(self._batches or (self.acks_on_return and not self.concurrent))
-        self._output.install(bool(self._batches), generated=not self.concurrent)
-
-    def _new_cursor(self) -> Cursor:
-        template: Any = self._declared.template
-        by_batch = any(defines(template, hook) for hook in BATCH_HOOKS)
-        if self.bell.has_loop and not by_batch and is_async(template.process):
-            from pystorm.worker.async_calls import CallCursor
-
-            return CallCursor()
-        return Cursor()
+    @property
+    def _outside_ended(self) -> bool:
+        return self._ending.outside_ended
 
     def _dispatch(self, blocks: list[Block]) -> None:
         self._ending.worked()
@@ -367,107 +206,10 @@ class BoltTask(Task):
             self._receiver.worked(now - began)
         return now
 
-    def _handle_batch(self, batch: Batch) -> None:
-        assert self._batches is not None
-        began, tuples = self._enter(None), None
-        if error := self._batches.attempt(batch):
-            self._batches.process(tuples := batch.tuples(), error)
-        self._leave(began, batch.component, batch.stream, batch.count, tuples)
-
-    def _handle(self, tuples: list[Tuple], batch: int | None) -> None:
-        """`batch` is the root batch of all the tuples, if they are known to have one."""
-        began = self._enter(batch)
-        if self._batches:
-            self._batches.process(tuples)
-        elif self._async_calls and self.concurrent:
-            self._async_calls.start(self._usable(tuples), self._coroutine)
-        else:
-            self._process_each(self._usable(tuples))
-        if self._attends:
-            self._attend(lambda _, ended: self.component.attend(ended))
-        self._leave(began, tuples[0].component, tuples[0].stream, len(tuples), tuples)
-
-    def _usable(self, tuples: list[Tuple]) -> list[Tuple]:
-        if not StandIn.exists:
-            return tuples
-        errors = [refusal(tup.values) for tup in tuples]
-        for tup, error in zip(tuples, errors, strict=True):
-            if error:
-                self.raised(tup, error)
-        return [tup for tup, error in zip(tuples, errors, strict=True) if not error]
-
-    def _enter(self, batch: int | None) -> float:
-        self._output.enter(batch)
-        self._undisturbed = True
-        return self.monotonic()
-
-    def _leave(
-        self, began: float, source: str, stream: str, count: int, tuples: list[Tuple] | None
-    ) -> None:
-        now, stats = self.monotonic(), self.stats
-        with self.lock:
-            self.cursor.tup = self._no_input
-            if tuples is None:
-                self.acks.close_batch(source, stream, count)
-            elif not self.concurrent:
-                self.acks.close(tuples, self._undisturbed)
-            self._judge(now)
-            self._output.leave()
-        first: Any = tuples and tuples[0]._origin
-        if tuples and first.among_others:
-            for origin, own in Counter(map(attrgetter("_origin"), tuples)).items():
-                stats.count("executed", origin.component, origin.stream, own)
-        else:
-            stats.count("executed", source, stream, count)
-        stats.busy_secs += now - began
-        stats.latency.observe((now - began) / count, count)
-
-    def _process_each(self, tuples: list[Tuple]) -> None:
-        cursor, process, remaining = self.cursor, self._process, iter(tuples)
-        while True:
-            try:
-                for tup in remaining:
-                    cursor.tup = tup
-                    process(tup)
-                return
-            except Exception as error:
-                self.raised(cursor.tup, error)
-
     def _finish_calls(self) -> None:
         self._run_batches()
         if self._async_calls:
             self._async_calls.finish(leave=0)
-
-    def raised(self, tup: Tuple, error: Exception) -> None:
-        self._undisturbed = False
-        undecided = not tup._state
-        if undecided and (self.component.auto_fail or isinstance(error, Reject)):
-            self.acks.fail(tup, error)
-            return
-        self.report(error)
-        with self.lock:
-            self.acks.keep_open(tup)
-
-    def _judge(self, now: float) -> None:
-        if self._failures.judge(now) and now >= self._resume_at:
-            self._resume_at = now + self.streak.next_pause()
-            self.bell.ring()
-
-    def _attend(self, call: Callable[[str, bool], Any]) -> None:
-        try:
-            secs = call("attend", self._ending.outside_ended)
-        except Exception as error:
-            self.report(error)
-            secs = self.streak.next_pause()
-        self._attend_at = NOTHING_DUE if secs is None else self.monotonic() + secs
-
-    def _without_input(self, hook: str, *arguments: Any) -> Any:
-        self._output.enter(None)
-        try:
-            return self.call(getattr(self.component, hook))(*arguments)
-        finally:
-            with self.lock:
-                self._output.leave()
 
     def _tick(self, now: float) -> None:
         secs = self.settings.tick_secs or 0
@@ -479,28 +221,6 @@ class BoltTask(Task):
             self._without_input("process_tick", tick)
         except Exception as error:
             self.report(error)
-
-    def _renew(self) -> None:
-        """Replace the instance, whose connections may be dead, unless it holds part of a result."""
-        if self.component is not None and self.me.awaits_end and self.stats.acked:
-            if self.host.plan.finite:
-                return
-            self.host.spoil(f"Bolt {self.me.id!r} lost its memory when it was initialized afresh")
-        if self._async_calls:
-            self._async_calls.finish(leave=0)
-        try:
-            if self.component is not None:
-                self._without_input("cleanup")
-        except Exception as error:
-            self.report(error)
-        self.component = None
-        try:
-            self.start()
-        except Exception as error:
-            if self.host.plan.finite and not self.is_outage(error):
-                self.give_up(error, "failed to initialize")
-            else:
-                self.report(error)
 
     def _consider_ending(self, now: float) -> float:
         """Returns when to look again."""

@@ -21,12 +21,9 @@ from pystorm.engine.capture import Capture, OutStream
 from pystorm.engine.frames import Credit, Mail
 from pystorm.engine.outbox import Outbox
 from pystorm.engine.tally import Tally
-from pystorm.topology.components import (
-    DEFAULT_STREAM,
-    Component,
-    defines,
-)
+from pystorm.topology.components import DEFAULT_STREAM, Component
 from pystorm.topology.errors import EmitError
+from pystorm.topology.hooks import defines
 from pystorm.topology.settings import read_settings, with_defaults
 from pystorm.topology.tuples import values_class
 from pystorm.worker.bell import Bell

@@ -4,8 +4,8 @@ import threading
 from math import inf
 
 from pystorm.cluster.records import Executor as TaskRange
-from pystorm.topology.components import has_async_hook
 from pystorm.topology.errors import Halt
+from pystorm.topology.hooks import has_async_hook
 from pystorm.worker.host import Host, Stopping
 from pystorm.worker.task import Task
 

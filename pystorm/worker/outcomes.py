@@ -9,7 +9,7 @@ from pystorm.engine.frames import Cause
 from pystorm.engine.ledger import Batch
 from pystorm.engine.retries import History, RetryQueue
 from pystorm.state.dead_letters import FileName
-from pystorm.topology.components import defines
+from pystorm.topology.hooks import defines
 from pystorm.worker.letterbox import Replay, make_letter
 
 if TYPE_CHECKING:

@@ -7,8 +7,8 @@ from typing import Any
 
 from pystorm.cluster.messages import Phase
 from pystorm.engine.frames import Mail
-from pystorm.topology.components import is_async
 from pystorm.topology.errors import PystormError
+from pystorm.topology.hooks import is_async
 from pystorm.topology.retry import Retry
 from pystorm.worker import fast_emit
 from pystorm.worker.task import Task

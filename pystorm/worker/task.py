@@ -16,15 +16,10 @@ from pystorm.engine.frames import Cause, Kind
 from pystorm.engine.streak import Streak
 from pystorm.engine.values import pack, unpack
 from pystorm.state.dead_letters import DeadLetter, FileName, Owner, encode_letters
-from pystorm.topology.components import (
-    DEFAULT_STREAM,
-    SET_ASIDE_STREAM,
-    STORED_STREAM,
-    defines,
-    is_async,
-)
+from pystorm.topology.components import DEFAULT_STREAM, SET_ASIDE_STREAM, STORED_STREAM
 from pystorm.topology.context import Context
 from pystorm.topology.errors import Halt, PystormError
+from pystorm.topology.hooks import defines, is_async
 from pystorm.topology.metrics import Histogram, Metrics
 from pystorm.topology.plan import StreamPlan
 from pystorm.worker.emitter import Emitter

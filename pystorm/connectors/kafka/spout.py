@@ -17,9 +17,10 @@ from pystorm.connectors.kafka.reader import ACCEPT_GAPS, Reader
 from pystorm.connectors.kafka.records import Records
 from pystorm.connectors.kafka.topics import Topics, parse_start
 from pystorm.formats.messages import RecordFormat, Schema, Undecodable
-from pystorm.topology.components import Spout, defines
+from pystorm.topology.components import Spout
 from pystorm.topology.context import Context
 from pystorm.topology.errors import EmitError, InvalidTopology
+from pystorm.topology.hooks import defines
 from pystorm.topology.limits import MAX_TUPLE_BYTES
 from pystorm.topology.secret import Secret
 

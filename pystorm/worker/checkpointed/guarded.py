@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from pystorm.engine.frames import Say
 from pystorm.engine.values import pack, unpack
 from pystorm.state.timers import Timers
-from pystorm.topology.components import SET_ASIDE_STREAM, defines
+from pystorm.topology.components import SET_ASIDE_STREAM
 from pystorm.topology.errors import Halt, PystormError
+from pystorm.topology.hooks import defines
 from pystorm.topology.retry import Reject
 from pystorm.topology.tuples import Tuple
 from pystorm.worker.acking import ACKED, OPEN, Delivery

@@ -18,9 +18,9 @@ from pystorm.engine.roots import MAX_BATCH
 from pystorm.engine.values import pack, unpack
 from pystorm.engine.watermarks import Mark
 from pystorm.state.dead_letters import DeadLetter, FileName, Owner
-from pystorm.topology.components import defines
 from pystorm.topology.context import Context
 from pystorm.topology.errors import EmitError, Halt, PystormError
+from pystorm.topology.hooks import defines
 from pystorm.worker.checkpointed.member import Member, Uncommitted
 from pystorm.worker.checkpointed.source_time import SourceTime
 from pystorm.worker.errors import shorten

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pystorm.engine.frames import Kind
 from pystorm.engine.streak import FAILING_AFTER
 from pystorm.engine.watermarks import InputWatermark, Mark
-from pystorm.topology.components import defines
+from pystorm.topology.hooks import defines
 from pystorm.topology.retry import Reject
 from pystorm.worker.host import Stopping
 

@@ -1,0 +1,60 @@
+"""Finds out from a component's code which hooks it has, which are async, and what they call."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from inspect import getattr_static, iscoroutinefunction
+from types import CodeType, FunctionType, MethodType
+from typing import Any
+
+from pystorm.topology.components import Bolt, Component, Spout, StatefulBolt
+
+
+def defines(component: Component, hook: str) -> bool:
+    """Whether the user's class or instance replaces a method of `Spout` or `Bolt`."""
+    base = Spout if isinstance(component, Spout) else Bolt
+    return hook in vars(component) or getattr(type(component), hook) is not getattr(base, hook)
+
+
+def is_finite(spout: Spout) -> bool:
+    """Known before the spout finishes, which it never would behind a bolt that always raises."""
+    if spout.finite is not None:
+        return bool(spout.finite)
+    return mentions(spout, "finish")
+
+
+def mentions(component: Component, name: str) -> bool:
+    own = (cls for cls in type(component).__mro__ if cls.__module__ != Component.__module__)
+    members = (member for cls in own for member in vars(cls).values())
+    return any(name in _names(each.__code__) for member in members for each in _layers(member))
+
+
+def is_async(hook: Any) -> bool:
+    return iscoroutinefunction(hook) or any(map(iscoroutinefunction, _layers(hook)))
+
+
+def has_async_hook(component: Component) -> bool:
+    hooks = {*vars(Component), *vars(Spout), *vars(Bolt), *vars(StatefulBolt)}
+    return any(is_async(getattr_static(component, hook, None)) for hook in hooks if hook[0] != "_")
+
+
+def _layers(method: Any) -> list[FunctionType]:
+    """A method's function, and those that decorators may have hidden behind it."""
+    found: list[FunctionType] = []
+    todo = [getattr_static(method, "__wrapped__", None), method]
+    while todo:
+        each = todo.pop()
+        each = each.__func__ if isinstance(each, MethodType) else each
+        if isinstance(each, FunctionType) and each not in found:
+            found.append(each)
+            todo.append(vars(each).get("__wrapped__"))
+            for cell in each.__closure__ or ():
+                with suppress(ValueError):  # The variable has no value yet.
+                    todo.append(cell.cell_contents)
+    return found
+
+
+def _names(code: CodeType) -> Iterator[str]:
+    yield from code.co_names
+    for constant in code.co_consts:
+        if isinstance(constant, CodeType):
+            yield from _names(constant)
