@@ -51,6 +51,18 @@ def test_a_csv_file_without_the_columns_stops_the_topology(start, tmp_path):
         start(FileSpout(tmp_path, follow=True, format="csv", fields=["a", "b"])).spout.next_tuple()
 
 
+def test_a_sub_folder_that_gets_a_file_stops_the_following_of_a_folder(start, tmp_path):
+    append(tmp_path / "app.log", b"a\n")
+    (tmp_path / "day=1").mkdir()
+    task = start(FileSpout(tmp_path, follow=True))
+    until(task, lambda: task.rows)
+
+    append(tmp_path / "day=1/app.log", b"b\n")
+
+    with pytest.raises(Halt, match="sub-folder 'day=1'"):
+        until(task, lambda: False)
+
+
 def test_positions_survive_rotation_and_rescaling_in_the_middle_of_a_batch(start, tmp_path):
     logs = [tmp_path / f"host{n}" / "app.log" for n in range(3)]
     spout = FileSpout(tmp_path / "*/app.log", follow=True, format="jsonl", fields=["n"])

@@ -10,7 +10,9 @@ import fastavro
 import pytest
 from hdfs_native import Client
 
+from pystorm import PystormError
 from pystorm.sql.storm import compile_script
+from pystorm.storage.urls import open_store
 from pystorm.testing import run
 from support import ROOT, pystorm, wait_for
 
@@ -149,6 +151,21 @@ def test_hdfs_as_source_and_sink_with_only_closed_files_followed(hdfs, cluster):
     cluster.submit("job", compile_script(script), config)
     wait_for(lambda: ids() == [1, 2, 3, 4, 5, 40], pause=0.1)
     cluster.kill("job")
+
+
+@pytest.mark.parametrize("store", ["file", "hdfs"])
+def test_a_location_with_files_in_sub_folders_is_refused(request, tmp_path, store):
+    url = f"file://{tmp_path}/in"
+    if store == "hdfs":
+        url = f"{request.getfixturevalue('hdfs').url}/nested"
+    top = open_store(url)
+    for id, folder in enumerate([top, top.child("day=1"), top.child("_staging")]):
+        folder.write("part", b"%d,a,\n" % id)
+
+    with pytest.raises(PystormError, match="files in its sub-folder 'day=1'"):
+        read(url, "STORED AS CSV")
+    assert read(f"{url}/*", "STORED AS CSV") == ([(0, "a", None)], [])
+    assert read(f"{url}/*/*", "STORED AS CSV") == ([(1, "a", None)], [])
 
 
 def test_the_manuals_first_script_runs_as_it_is_shown(tmp_path):

@@ -1,6 +1,7 @@
 """FileSpout."""
 
 import gzip
+import re
 
 import pyarrow.parquet as pq
 import pytest
@@ -43,13 +44,35 @@ def test_tasks_share_out_the_files_of_a_pattern_or_folder(tmp_path):
     assert sorted(read(tmp_path, tasks=7)) == sorted(expected)
 
 
-def test_a_folder_of_folders_says_how_to_read_them(tmp_path):
-    (tmp_path / "day=1").mkdir()
-    (tmp_path / "day=1/log").write_text("a\n")
+def write_names(folder, *names):
+    for name in names:
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(name)
 
-    with pytest.raises(PystormError, match="sub-folders are not read"):
-        read(tmp_path)
-    assert len(read(tmp_path / "*/*")) == len(read(tmp_path / "**")) == 1
+
+@pytest.mark.parametrize("top", [[], ["top"]])
+def test_a_folder_with_files_in_sub_folders_is_refused_with_both_ways_out(tmp_path, top):
+    write_names(folder := tmp_path / "[in]", "2026/05/log", *top)
+
+    with pytest.raises(PystormError, match="files in its sub-folder '2026'") as refusal:
+        read(folder)
+
+    deep, flat = re.findall(r"'([^']*\*)'", str(refusal.value))
+    assert sorted(read(deep)) == ["2026/05/log", *top]
+    if top:
+        assert read(flat) == top
+    else:
+        with pytest.raises(PystormError, match=r"matches only folders.*/\*\*"):
+            read(flat)
+
+
+def test_drafts_and_markers_are_not_read_unless_the_pattern_spells_them(tmp_path):
+    write_names(tmp_path, "a.log", "_b.log", "_staging/c.log", ".git/d.log", "out/_staging/e.log")
+
+    for pattern in "", "*", "**":
+        assert read(tmp_path / pattern) == ["a.log"]
+    assert sorted(read(tmp_path / "**/*.log")) == ["_b.log", "a.log"]
+    assert read(tmp_path / "_staging") == read(tmp_path / "_s*/*") == ["_staging/c.log"]
 
 
 @pytest.mark.parametrize(

@@ -6,12 +6,14 @@ import os
 import stat
 import time
 from collections.abc import Callable, Generator
+from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
 
 from pystorm.connectors.files.content import Content
 from pystorm.connectors.files.feed import Batch
+from pystorm.connectors.files.listing import NOT_WHOLE, is_draft, nested
 from pystorm.connectors.files.reader import Reader
 from pystorm.storage.hdfs import locate
 from pystorm.topology.components import Component
@@ -138,11 +140,16 @@ class HdfsReader(Reader):
     def _closed_files(self) -> dict[bytes, Any]:
         found: dict[bytes, Any] = {}
         self._present = set[bytes]()
+        pattern = PurePosixPath(self._hdfs.pattern)
         for status in sorted(self._statuses(), key=lambda each: each.path):
             path, file = PurePosixPath(status.path), HdfsFile(self._hdfs, status)
             named = path == self._folder
-            unfinished = path.name.startswith((".", "_")) or path.suffix == ".tmp"
-            if status.isdir or (unfinished and not named):
+            unfinished = path.name.startswith(NOT_WHOLE) or path.suffix == ".tmp"
+            if (unfinished and not named) or is_draft(path, pattern):
+                continue
+            if status.isdir:
+                if pattern == self._folder and self._holds_a_file(path):
+                    raise nested(self._pattern, path.name, "*/*")
                 continue
             name = os.fsencode(path.name if named else path.relative_to(self._folder))
             self._present.add(name)
@@ -150,6 +157,15 @@ class HdfsReader(Reader):
                 found[name] = file, file.status
         self._closed = {name: _version(status) for name, (_, status) in found.items()}
         return found
+
+    def _holds_a_file(self, folder: PurePosixPath) -> bool:
+        def look(fs: Any) -> bool:
+            files = (each.path for each in fs.list_status(str(folder), True) if not each.isdir)
+            return not all(is_draft(PurePosixPath(path), folder / "**") for path in files)
+
+        with suppress(FileNotFoundError):
+            return bool(self._hdfs.call(look))
+        return False
 
     def _statuses(self) -> list[Any]:
         pattern = self._hdfs.pattern or "/"

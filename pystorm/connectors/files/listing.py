@@ -1,25 +1,56 @@
-"""Finds the files that a path, a folder or a pattern names."""
+"""Finds the files that a path, a folder or a pattern names.
+
+A folder with files in its sub-folders is refused. Those may be more input, or they may be the
+topology's own output or an archive, and either guess would give a wrong result with no sign of it.
+"""
 
 import glob
 import os
 import re
 import zlib
+from collections.abc import Iterator
 from itertools import takewhile
-from pathlib import Path
+from pathlib import Path, PurePath
 
-from pystorm.topology.errors import PystormError
+from pystorm.topology.errors import Halt, PystormError
+
+NOT_WHOLE = ".", "_"
+"""By convention, names that start so are drafts and markers."""
 
 
 def list_files(pattern: str) -> list[Path]:
-    """In a folder, names that start with `.` or `_` are by convention not yet whole."""
     path = Path(pattern).expanduser()
-    if path.is_dir():
-        found = [each for each in path.iterdir() if not each.name.startswith((".", "_"))]
-    elif path.exists():
-        return [path]
-    else:
-        found = list(map(Path, glob.glob(str(path), recursive=True)))
-    return sorted(each for each in found if each.is_file())
+    if not path.is_dir():
+        return [path] if path.exists() else sorted(_matches(path))
+    files = []
+    for each in sorted(each for each in path.iterdir() if not each.name.startswith(NOT_WHOLE)):
+        if each.is_file():
+            files.append(each)
+        elif any(_matches(Path(glob.escape(str(each)), "**"))):
+            raise nested(pattern, each.name, "**")
+    return files
+
+
+def _matches(pattern: Path) -> Iterator[Path]:
+    found = map(Path, glob.iglob(str(pattern), recursive=True))
+    return (each for each in found if not is_draft(each, pattern) and each.is_file())
+
+
+def is_draft(match: PurePath, pattern: PurePath) -> bool:
+    """Whether a wildcard has led into a folder of drafts, or a bare `*` or `**` has found one."""
+    fixed = len(list(takewhile(lambda part: not glob.has_magic(part), pattern.parts)))
+    if any(part.startswith(NOT_WHOLE) for part in pattern.parts[fixed:]):
+        return False
+    names = match.parts[fixed : -1 if pattern.name.strip("*") else None]
+    return any(name.startswith(NOT_WHOLE) for name in names)
+
+
+def nested(folder: str, inner: str, deep: str) -> Halt:
+    base = glob.escape(folder.rstrip("/"))
+    return Halt(
+        f"The folder {folder!r} has files in its sub-folder {inner!r}. To read sub-folders, give "
+        f"'{base}/{deep}'. To leave them out, as for output or an archive, give '{base}/*'."
+    )
 
 
 def find_files(pattern: str) -> list[Path]:
@@ -35,10 +66,11 @@ def no_file(pattern: str) -> str:
 
 
 def deeper(pattern: str) -> str:
-    """Advice for a folder whose files are all in sub-folders."""
-    if not Path(pattern).expanduser().is_dir() or not list_files(f"{pattern}/[!_]*/**"):
+    """Advice for a pattern that has matched no file."""
+    path = Path(pattern).expanduser()
+    if path.exists() or not any(_matches(path / "**")):
         return ""
-    return "Its sub-folders are not read: to read them, add /*/* or /** to the path."
+    return "It matches only folders: to read their files, add /** to it."
 
 
 def root_of(pattern: str) -> Path:
