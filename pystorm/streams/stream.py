@@ -90,12 +90,12 @@ class _Tabling(_Handle, Folding[T, "Table[K, Any]"], Generic[K, T]):
             table.updates().to(into)
         return table
 
-    def window(self, window: Kind) -> "WindowedStream[K, T]":
-        if not isinstance(window, Kind):
+    def window(self, w: Kind) -> "WindowedStream[K, T]":
+        if not isinstance(w, Kind):
             raise InvalidTopology(
-                f"window takes a Tumbling, Sliding, Session or CountWindow, not {window!r}."
+                f"window takes a Tumbling, Sliding, Session or CountWindow, not {w!r}."
             )
-        return WindowedStream(self, window)
+        return WindowedStream(self, w)
 
     @property
     def _source(self) -> Node:

@@ -16,6 +16,9 @@ _MAX_CAUSES = 10
 class Reject(Exception):
     """Raise this in `process` to send the tuple straight to dead letters, with the reason."""
 
+    def __init__(self, reason: object = "") -> None:
+        super().__init__(reason)
+
 
 @dataclass(frozen=True)
 class Retry:

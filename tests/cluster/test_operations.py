@@ -183,6 +183,25 @@ def test_deactivate_rebalance_activate_and_monitor(dev, client, submit):
     assert "from 1 up" in pystorm("rebalance", "job", "-e", "work=0", *dev.options()).stderr
 
 
+def test_kill_waits_no_longer_than_it_is_told_and_tables_come_as_json(dev, client, submit):
+    def on_signal(self, payload):
+        raise ValueError(payload.decode())
+
+    never_drains = {"topology.message.timeout.secs": 600}
+    submit(client, lambda self, tup: None, never_drains, auto_ack=False, on_signal=on_signal)
+    assert client.signal("job", "work", b"no model") == 2
+    when(client, lambda job: all(job["components"]["work"][key] for key in ("errors", "executed")))
+
+    assert "no model" in str(json.loads(run(dev, "get-errors", "job", "--json")))
+    described = json.loads(run(dev, "describe", "job", "--json"))
+    assert described["guarantee"] == "at-least-once"
+    assert {"host", "port", "pid", "executors"} <= described["workers"][0].keys()
+
+    began = time.monotonic()
+    run(dev, "kill", "job", "-w", "1")
+    assert time.monotonic() - began >= 1 and client.list() == []
+
+
 def test_log_levels_change_while_logs_are_followed_across_rolls(dev, submit):
     daemon = dev.dev_cluster(**{"pystorm.log.max_bytes": 1000, "pystorm.log.backup_count": 20})
     with dev.client() as client:

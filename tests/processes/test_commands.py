@@ -11,9 +11,11 @@ from collections import Counter
 from contextlib import contextmanager, suppress
 from textwrap import dedent
 
+import click
 import psutil
 import pytest
 
+from pystorm.cli.main import cli
 from support import PYSTORM, ROOT, lines_of, pystorm, wait_for
 
 HEAD = """
@@ -195,6 +197,49 @@ def test_settings_come_from_storm_yaml_and_options(write, home):
 
     assert done.stdout == "file [1] 1\n"
     assert "no effect: worker.childopts" in done.stderr
+
+
+def test_storms_own_settings_serve_until_there_are_ours(home):
+    (home / ".storm").mkdir()
+    for folder, port in (home / ".storm", 8001), (home, 8002):
+        (folder / "storm.yaml").write_text(f"ui.port: {port}")
+
+        assert pystorm("localconfvalue", "ui.port").stdout == f"ui.port: {port}\n"
+
+
+def test_every_command_takes_settings():
+    def commands(group):
+        context = click.Context(group)
+        for name in group.list_commands(context):
+            command = group.get_command(context, name)
+            yield from commands(command) if isinstance(command, click.Group) else [command]
+
+    flags = {each.name: {o for p in each.params for o in p.opts} for each in commands(cli)}
+
+    assert {"jar", "replay", "flume"} < flags.keys()
+    assert [name for name in flags if not {"--config", "-c"} <= flags[name]] == []
+
+
+def test_a_named_run_reads_a_file_once_unless_it_is_fresh(write, tmp_path):
+    (tmp_path / "in.txt").write_text("a\n")
+    write("""
+        from pystorm.connectors.files import FileSpout
+        Source = lambda: FileSpout("in.txt")
+
+        class Sink(StatefulBolt):
+            def process(self, tup):
+                print(tup.values.line)
+    """)
+
+    runs = [pystorm("local", "job.py", "job", "--debug", *more) for more in ([], [], ["--fresh"])]
+
+    assert [(run.returncode, run.stdout) for run in runs] == [(0, "a\n"), (0, ""), (0, "a\n")]
+
+
+def test_hive_runs_a_statement_from_its_arguments():
+    done = pystorm("hive", "-e", "SELECT 6 * 7 AS answer", "--format", "table")
+
+    assert re.findall(r"\w+", done.stdout) == ["answer", "42"]
 
 
 def test_dead_letters_are_listed_replayed_and_purged(write):
