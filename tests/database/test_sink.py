@@ -4,7 +4,7 @@ import enum
 import os
 import signal
 from contextlib import closing
-from datetime import UTC, date, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 from uuid import UUID
 
@@ -89,6 +89,15 @@ def test_a_key_of_none_is_refused(db):
     assert result.dead_letters[0].error == "Its key 'k' is None."
 
 
+def test_a_key_of_nan_is_refused_and_gets_no_made_up_id(sqlite):
+    sqlite("CREATE TABLE t (k integer PRIMARY KEY)")
+
+    result = write(sqlite.url, [[7], [float("nan")]], ["k"], key="k")
+
+    assert sqlite("SELECT * FROM t") == [(7,)]
+    assert result.dead_letters[0].error == "Its key 'k' is NaN."
+
+
 class Colour(enum.Enum):
     RED = "red"
 
@@ -128,6 +137,16 @@ def test_postgresql_gets_values_in_the_columns_types(postgres):
     write(postgres.url, [[each[0] for each in VALUES]], NAMES, schema="s%")
 
     assert postgres('SELECT * FROM "s%".t') == [tuple(each[3] for each in VALUES)]
+
+
+def test_a_time_keeps_its_instant_whatever_the_zones(postgres):
+    postgres("CREATE TABLE t (plain timestamp, zoned timestamptz, several timestamp[])")
+    naive, east = AT.replace(tzinfo=None), AT.astimezone(timezone(timedelta(hours=2)))
+
+    rows = [[at, at, [at]] for at in (naive, east)]
+    write(f"{postgres.url}?options=-cTimeZone%3DAsia/Tokyo", rows, ["plain", "zoned", "several"])
+
+    assert postgres("SELECT * FROM t") == [(naive, AT, [naive])] * 2
 
 
 def test_postgresql_neither_rounds_nor_cuts(postgres):

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
+from numbers import Real
 from operator import itemgetter
 from typing import NamedTuple
 
@@ -184,6 +185,12 @@ class Database(ABC):
             last = list({repr([row[at] for at in places]): row for row in rows}.values())
         for name, at in zip(self._key, places, strict=True):
             # NULL equals nothing, so each replay would add a row.
-            if type(None) in map(type, map(itemgetter(at), last)):
+            keys = list(map(itemgetter(at), last))
+            kinds = set(map(type, keys))
+            if type(None) in kinds:
                 raise Reject(f"Its key {name!r} is None.")
+            # SQLite takes NaN for NULL.
+            inexact = any(issubclass(kind, Real) for kind in kinds - {int})
+            if inexact and any(isinstance(k, Real) and k != k for k in keys):
+                raise Reject(f"Its key {name!r} is NaN.")
         return last

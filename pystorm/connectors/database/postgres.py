@@ -4,10 +4,11 @@ import os
 import re
 import socket
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from datetime import date, datetime, time, timedelta
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from functools import partial
 from typing import Any, NamedTuple
 from uuid import UUID
 
@@ -218,7 +219,9 @@ def _adapter(column: Column) -> Adapter:
         return frozenset({type(None), str}), as_json
     if column.type in ("smallint", "integer", "bigint"):
         return _SCALARS - {float, bool}, _whole
-    return _SCALARS, _array if column.type.endswith("[]") else _scalar
+    timed = column.type.startswith("timestamp")
+    ready, convert = (_SCALARS - {datetime}, _in_utc) if timed else (_SCALARS, _scalar)
+    return ready, partial(_array, convert) if column.type.endswith("[]") else convert
 
 
 def _scalar(value: Any) -> Any:
@@ -232,9 +235,17 @@ def _whole(value: Any) -> Any:
     return int(value) if whole else value
 
 
-def _array(value: Any) -> Any:
+def _in_utc(value: Any) -> Any:
+    """COPY would drop a time's offset in a column with no zone, and in one with a zone take a
+    time that has none for the server's local time."""
+    if type(value) is not datetime and not isinstance(value := _scalar(value), datetime):
+        return value
+    return value.replace(tzinfo=UTC) if value.utcoffset() is None else value.astimezone(UTC)
+
+
+def _array(convert: Callable[[Any], Any], value: Any) -> Any:
     value = unwrapped(value)
     if isinstance(value, list | tuple | set):
-        return list(map(_array, value))
+        return [_array(convert, each) for each in value]
     # psycopg refuses a list of mixed types, so the server gets numbers as text.
-    return str(value) if isinstance(value, int | float | Decimal) else _scalar(value)
+    return str(value) if isinstance(value, int | float | Decimal) else convert(value)
