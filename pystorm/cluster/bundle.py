@@ -1,12 +1,15 @@
 """A topology and its project as one zip file, which supervisors unpack and workers run."""
 
+import gc
 import io
 import logging
 import os
+import re
 import sys
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -32,6 +35,9 @@ _NEVER = """
     id_rsa* id_ecdsa* id_ed25519* credentials credentials.json secret secrets secrets.*
     storm.yaml !secrets.py
 """.split()  # noqa: SIM905
+_SECRET_CALL = re.compile(
+    r"""Secret\.file\(\s*(?:path=)?(?:[\w.]*Path\()?r?["']([^"'\0\n]+)["'][\s,]*\)"""
+)
 
 
 class Manifest(Struct, frozen=True):
@@ -81,7 +87,8 @@ def pack(topology: Topology, project: Path, requirements: Path | None) -> bytes:
             os.path.relpath(path, cwd) if path.is_relative_to(project) and path.is_file() else file
         )
 
-    secrets: set[Secret] = set()
+    # Those of modules that workers import are in no pickle.
+    secrets = {each for each in gc.get_objects() if type(each) is Secret}
     import_path = [os.path.relpath(path, cwd) for path in (*inside, *import_roots(project))]
     contents = {PICKLE: pickling.dump(topology, import_path, secrets, locate)}
     if requirements is None and (project / "requirements.txt").is_file():
@@ -102,8 +109,8 @@ def pack(topology: Topology, project: Path, requirements: Path | None) -> bytes:
     specs = [_spec(_NEVER, project), *_specs_above(project)]
     found = _files(project, specs, _secret_files(secrets, cwd), shared)
     files = _within_limits(found, project, contents)
+    shipped = set(files) - _secret_files(_secrets_in_source(files), cwd)
     # A link would carry what it leads to past the rules.
-    shipped = set(files)
     files = [path for path in files if path.resolve() in shipped]
     buffer = io.BytesIO()
     with zipfile.ZipFile(
@@ -252,7 +259,16 @@ def _in_venv(path: Path, project: Path) -> bool:
     )
 
 
+def _secrets_in_source(files: Iterable[Path]) -> Iterator[Secret]:
+    """One that is made in `initialize` does not exist yet."""
+    for path in files:
+        if path.suffix == ".py":
+            with suppress(OSError):  # Packing it says why.
+                yield from map(Secret.file, _SECRET_CALL.findall(path.read_text(errors="replace")))
+
+
 def _secret_files(secrets: Iterable[Secret], cwd: Path) -> set[Path]:
     """A relative name means one file here, and maybe another in `cwd`, where workers run."""
-    named = [Path(each.name).expanduser() for each in secrets if each.source == "file"]
-    return {path.resolve() for path in (home(), *named, *(cwd / name for name in named))}
+    named = [Path(os.path.expanduser(each.name)) for each in secrets if each.source == "file"]
+    paths = home(), *named, *(cwd / name for name in named)
+    return {Path(os.path.realpath(path)) for path in paths}

@@ -34,6 +34,18 @@ def test_secret_files_stay_behind_however_they_are_named(tmp_path):
     assert packed_files(tmp_path, config) == code
 
 
+def test_secret_files_stay_behind_though_no_component_holds_them(tmp_path):
+    code = {
+        "job.py": "def initialize(self, conf, context):\n    Secret.file('conf/login').reveal()",
+        "lib/db.py": 'def connect():\n    return Secret.file(\n        Path("db.txt"),\n    )',
+        "conf/other": "",
+    }
+    make(tmp_path, code | dict.fromkeys(["conf/login", "db.txt", "computed"], ""))
+    of_a_module = Secret.file(tmp_path / "computed")
+
+    assert packed_files(tmp_path) == set(code), of_a_module
+
+
 def test_the_rules_of_the_repository_around_a_project_count(tmp_path):
     rules = {".git/info/exclude": "mine", ".gitignore": "*.sql\n/apps/job/local\n/scratch/"}
     files = ["job.py", "dump.sql", "local", "mine"]
