@@ -163,12 +163,15 @@ class Connection:
             self._keys, self.address, zmq.DEALER
         )
         encoded = {name: Raw(msgspec.msgpack.encode(value)) for name, value in arguments.items()}
-        socket.send(msgspec.msgpack.encode(_Request(method, encoded)))
-        if socket not in zmq.select([socket, monitor], [], [], timeout)[0]:
-            # A late answer must not be taken for that of the next call.
+        try:
+            socket.send(msgspec.msgpack.encode(_Request(method, encoded)))
+            if socket not in zmq.select([socket, monitor], [], [], timeout)[0]:
+                raise Unavailable(f"{self.address} did not answer.")
+            reply = msgspec.msgpack.decode(socket.recv(), type=_Reply)
+        except BaseException:
+            # After a timeout or Ctrl-C, a late answer would be taken for that of the next call.
             self.close()
-            raise Unavailable(f"{self.address} did not answer.")
-        reply = msgspec.msgpack.decode(socket.recv(), type=_Reply)
+            raise
         if reply.error:
             raise _ERRORS.get(reply.error[0], PystormError)(reply.error[1])
         return msgspec.msgpack.decode(reply.result, type=result)

@@ -1,5 +1,6 @@
 """Who gets in to a daemon or a worker, and what becomes of requests that make no sense."""
 
+import signal
 import socket
 import threading
 import time
@@ -42,6 +43,10 @@ class Notes:
     def hold(self) -> str:
         self.release.wait(30)
         return "late"
+
+    def interrupt(self) -> str:
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGUSR1)
+        return self.hold()
 
     def _private(self) -> None:
         self.taken.append("private")
@@ -195,3 +200,14 @@ def test_a_slow_call_holds_up_no_other_and_its_late_answer_is_dropped(notes, con
     assert connection.call("note", text="meanwhile") == 1
     notes.release.set()
     assert connection.call("note", text="after") == 2
+
+
+def test_the_answer_to_an_interrupted_call_is_not_taken_for_the_next(notes, connection):
+    before = signal.signal(signal.SIGUSR1, signal.default_int_handler)
+    try:
+        with pytest.raises(KeyboardInterrupt):
+            connection.call("interrupt", timeout=1)
+    finally:
+        signal.signal(signal.SIGUSR1, before)
+    notes.release.set()
+    assert [connection.call("note", text="after") for _ in range(20)] == list(range(1, 21))
