@@ -18,7 +18,7 @@ from pystorm.cluster.daemon import Complaints, Loop
 from pystorm.cluster.keys import Keys
 from pystorm.cluster.messages import Launch, Observation
 from pystorm.cluster.network import advertised_host, bind_address
-from pystorm.cluster.records import PYTHON, SupervisorRecord, own_version
+from pystorm.cluster.records import PYTHON, SupervisorRecord, TopologyRecord, own_version
 from pystorm.cluster.rpc import Connection, Server
 from pystorm.cluster.store import Store
 from pystorm.cluster.tables import LEADER, Tables
@@ -27,7 +27,7 @@ from pystorm_supervisor.environments import Environments
 from pystorm_supervisor.processes import Handle
 from pystorm_supervisor.service import Service
 from pystorm_supervisor.sight import Sight
-from pystorm_supervisor.site import WorkerSite
+from pystorm_supervisor.site import Gone, WorkerSite
 from pystorm_supervisor.supervisor import Assigned, Supervisor
 from pystorm_supervisor.watchdog import Watchdog
 
@@ -51,15 +51,14 @@ class SupervisorDaemon:
         site = self._site = WorkerSite(settings, tied)
         ports = [settings.supervisor_port] if settings.supervisor_port else [_USUAL_PORT, 0]
         self._server = Server(keys, bind_address(settings), ports)
-        memory_mb, cpu = settings.capacity_mb, settings.capacity_cpu
         self._me = SupervisorRecord(
             site.id,
             host,
             tuple(sorted(set(settings.slot_ports))),
             f"{host}:{self._server.port}",
             PYTHON,
-            psutil.virtual_memory().total >> 20 if memory_mb is None else memory_mb,
-            100 * (os.cpu_count() or 1) if cpu is None else cpu,
+            _capacity(settings.capacity_mb, psutil.virtual_memory().total >> 20),
+            _capacity(settings.capacity_cpu, 100 * (os.cpu_count() or 1)),
             version=own_version(),
             started_at=time.time(),
         )
@@ -68,7 +67,8 @@ class SupervisorDaemon:
         self._watchdog = Watchdog(site.stack_file)
         self._tables = Tables(store)
         self.joined = threading.Event()
-        self._codes: dict[str, str] = {}
+        self._versions: dict[str, TopologyRecord] = {}
+        """By id: those that run here, and those that are to replace them."""
         self._assigned: Assigned | None = None
         self._topology_ids: Collection[str] = ()
         self._state_urls: Collection[str] = ()
@@ -166,8 +166,8 @@ class SupervisorDaemon:
         core, environments = self._core, self._environments
         records = [record for record, _ in assigned.values()]
         heirs = [each.successor for each in records if each.successor]
-        self._codes = {record.id: record.code for record in (*records, *heirs)}
-        unprepared = {id for id, code in self._codes.items() if environments.get(code) is None}
+        versions = self._versions = {record.id: record for record in (*records, *heirs)}
+        unprepared = {id for id, each in versions.items() if environments.get(each.code) is None}
         # A worker that found another folder at the state's path would start empty.
         me = replace(self._me, stores=self._sight.stores)
         unseen = {each.id for each in records if not me.sees(each.state_url, each.home)}
@@ -182,9 +182,9 @@ class SupervisorDaemon:
         }
         for port in before - core.workers.keys() - wanted:
             self._site.forget(port)
-        seen = {id: core.observe(id) for id in core.topology_ids() | self._codes.keys()}
+        seen = {id: core.observe(id) for id in core.topology_ids() | versions.keys()}
         for id in unprepared:
-            if problem := environments.problems.get(self._codes[id]):
+            if problem := environments.problems.get(versions[id].code):
                 seen[id].problems = [f"On {self._me.host}: {problem}"]
         self._seen = seen
         if _news(seen) != self._reported:
@@ -198,10 +198,18 @@ class SupervisorDaemon:
         )
         # A worker that is stopping still has its code for a working directory.
         if not any(worker.stopping for worker in core.workers.values()):
-            self._environments.keep_only(set(self._codes.values()), settings.code_keep_ms / 1000)
+            codes = {each.code for each in self._versions.values()}
+            self._environments.keep_only(codes, settings.code_keep_ms / 1000)
 
     def _launch(self, launch: Launch, on_exit: Callable[[], None]) -> Handle:
-        prepared = self._environments.get(self._codes[launch.topology_id])
+        record = self._versions[launch.topology_id]
+        if record.python != PYTHON:
+            # Its pickle holds bytecode, which another version would misread.
+            return Gone(
+                f"not started, as it was packed with Python {record.python} and this supervisor "
+                f"runs {PYTHON}. Submit it again from that version, with --replace"
+            )
+        prepared = self._environments.get(record.code)
         assert prepared is not None
         logger.info("Starting a worker of %r on port %d.", launch.name, launch.place.slot.port)
         return self._site.start(launch, prepared, on_exit)
@@ -219,6 +227,11 @@ class SupervisorDaemon:
             self._connection = None
         self._connection = self._connection or Connection(self._keys, leader)
         self._connection.call("report", supervisor=self._me.id, seen=seen, urgent=urgent, timeout=2)
+
+
+def _capacity(setting: float | None, default: float) -> float | None:
+    """Infinity would come back from the store as None, and the record be rewritten for ever."""
+    return default if setting is None else None if setting == float("inf") else setting
 
 
 def _news(seen: Mapping[str, Observation]) -> object:

@@ -30,6 +30,7 @@ _BUILD_SECS = 1800
 _RETRY_SECS = 30.0
 _REFETCH_SECS = 0.5
 _READY = "ready"
+_USES = ".environment"
 
 
 class Prepared(NamedTuple):
@@ -71,9 +72,9 @@ class Environments:
             return
         self._retry_at = {code: at for code, at in self._retry_at.items() if code in codes}
         self._prepared = {code: each for code, each in self._prepared.items() if code in codes}
-        used = {self._code / code for code in codes} | {
-            each.environment for each in self._prepared.values()
-        }
+        folders = {self._code / code for code in codes}
+        notes = (note for folder in folders for note in folder.glob(f"*{_USES}"))
+        used = folders | {self._environments / note.stem for note in notes}
         for path in (*self._code.glob("*"), *self._environments.glob("*")):
             if path in used:
                 os.utime(path)
@@ -112,6 +113,8 @@ class Environments:
                 self._environments / hashlib.sha256(repr(parts).encode()).hexdigest()[:32]
             )
             requirements = folder / manifest.requirements
+            # A successor under another Python builds its own, but adopts the workers of this one.
+            (folder / f"{path.name}{_USES}").touch()
             self._make_once(path, lambda: _build(path, requirements))
         return Prepared(folder / bundle.PICKLE, folder / manifest.cwd, environment)
 

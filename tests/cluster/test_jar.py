@@ -1,12 +1,18 @@
 """Shipping a project, and each way in which that can go wrong."""
 
 import json
+import sys
 import zipfile
 
 import pytest
+from msgspec.structs import replace
 
 from daemons import free_port
-from support import lines_of, pystorm, wait_for
+from pystorm.cluster import bundle
+from pystorm.cluster.store import EmbeddedStore
+from pystorm.cluster.tables import Tables
+from pystorm_supervisor.environments import Environments
+from support import Rows, chain, lines_of, pystorm, wait_for
 
 JOB = """
 import os
@@ -178,6 +184,41 @@ def test_unused_code_environments_and_logs_are_removed(dev, jar, project, tmp_pa
         "logs/workers-artifacts/*",
     )
     wait_for(lambda: not any(list(daemon.folder.glob(pattern)) for pattern in patterns))
+
+
+def test_an_environment_outlasts_a_change_of_the_supervisors_python(project, tmp_path, monkeypatch):
+    wheel(project, "gadget", "1")
+    (project / "requirements.txt").write_text("./gadget-1-py3-none-any.whl")
+
+    def start_supervisor():
+        environments = Environments(tmp_path / "host", None, lambda: None)
+        code = environments.bundles.add(packed)
+        prepared = wait_for(lambda: environments.get(code))
+        return environments, code, prepared
+
+    packed = bundle.pack(chain(Rows()), project, None)
+    _, _, adopted = start_supervisor()
+    monkeypatch.setattr(sys, "version", f"{sys.version} and a patch")
+    environments, code, fresh = start_supervisor()
+
+    environments.keep_only({code}, -1)
+    assert adopted.python != fresh.python and adopted.python.exists() and fresh.python.exists()
+    wait_for(lambda: environments.keep_only(set(), -1) or not adopted.python.exists())
+
+
+def test_code_is_not_started_under_another_version_of_python(dev, jar):
+    daemon = dev.dev_cluster()
+    assert jar(value="__import__('time').sleep(60)").returncode == 0
+    daemon.stop()
+    tables = Tables(EmbeddedStore(daemon.folder / "dev-cluster/store"))
+    packed_elsewhere = replace(tables.topologies.get("job"), python="3.0")
+    tables.commit(tables.topologies.put("job", packed_elsewhere))
+
+    daemon.start()
+
+    wait_for(dev.answers)
+    with dev.client() as client:
+        wait_for(lambda: "packed with Python 3.0" in str(client.describe("job")["deaths"]))
 
 
 def test_a_file_in_a_package_under_src_is_submitted_from_elsewhere(dev, project, tmp_path):
