@@ -8,6 +8,7 @@ from pystorm.cluster.messages import Observation, add_up
 from pystorm.cluster.records import Assignment, Failure, LogLevel, Rebalance, Status, TopologyRecord
 from pystorm.engine.checkpoints import Holding, misfit
 from pystorm.topology.errors import InvalidTopology, NotAlive, PystormError, did_you_mean
+from pystorm.topology.limits import MAX_TASKS_PER_WORKER
 from pystorm.topology.plan import Plan
 from pystorm.topology.validation import check_count, check_plan
 
@@ -61,7 +62,7 @@ def rebalance(
                 "has gathered for end_of_input. Let the topology finish."
             )
     plan = _resized(record.plan, executors, record.plan.checkpointed)
-    check_plan(plan)
+    check_shape(record.name, plan, workers or record.workers)
     if pinned := _pinned(plan, holdings or {}):
         raise InvalidTopology(f"{pinned} {record.name!r} goes on as it is.")
     change = Rebalance(workers or record.workers, dict(executors), then=record.status)
@@ -97,6 +98,16 @@ def advance(
             record, status=Status.FAILED if failure else Status.FINISHED, failure=failure
         ), False
     return record, True
+
+
+def check_shape(name: str, plan: Plan, workers: int) -> None:
+    check_plan(plan)
+    if (tasks := len(plan.owners)) > MAX_TASKS_PER_WORKER * workers:
+        # Each has its figures reported and its output flushed all the time, even when idle.
+        raise InvalidTopology(
+            f"{name!r} would have {tasks:,} tasks, and a worker runs at most "
+            f"{MAX_TASKS_PER_WORKER:,}. Use fewer tasks, or more workers (topology.workers)."
+        )
 
 
 def require_settled(record: TopologyRecord) -> None:

@@ -29,7 +29,7 @@ from pystorm.cluster.starts import StartWatch
 from pystorm.cluster.store import Change, Check, Store
 from pystorm.cluster.tables import Tables
 from pystorm.topology.errors import AlreadyAlive, NotAlive, PystormError, did_you_mean
-from pystorm.topology.validation import check_name, check_plan
+from pystorm.topology.validation import check_name
 from pystorm_nimbus import lifecycle, upgrades
 from pystorm_nimbus.homes import out_of_sight
 from pystorm_nimbus.scheduler import Demand, Layout, schedule
@@ -191,7 +191,7 @@ class Master:
         self, draft: TopologyRecord, homes: Sequence[Home]
     ) -> tuple[TopologyRecord, Layout]:
         """With the home that has the most hosts and room, among those where it can run at all."""
-        check_plan(draft.plan)
+        lifecycle.check_shape(draft.name, draft.plan, draft.workers)
         supervisors = self.tables.supervisors.all()
         demands = self._demands(self._standing(supervisors, ()), supervisors, settled=True)
         demands.pop(draft.name, None)

@@ -3,6 +3,7 @@
 Only supervisors touch state stores, and they are never asked while the master is held.
 """
 
+import logging
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
@@ -36,6 +37,7 @@ from pystorm_nimbus.homes import out_of_sight
 from pystorm_nimbus.master import Master
 
 _NO_SUPERVISOR = "No supervisor is running. Start one with `pystorm supervisor`."
+_JAVA_LEVELS = {"TRACE": "DEBUG", "ALL": "DEBUG", "OFF": "CRITICAL"}
 
 
 class Operations(ABC):
@@ -113,11 +115,12 @@ class Operations(ABC):
 
         self._update(name, "rebalanced", change)
 
-    def set_log_levels(self, name: str, levels: dict[str, tuple[str, float | None] | None]) -> None:
+    def set_log_levels(self, name: str, levels: dict[str, tuple[str | None, float | None]]) -> None:
+        """A level and its seconds, by logger: `ROOT` is the root. No level puts a logger back."""
         now = time.time()
         timed = {
-            logger: each and LogLevel(each[0], now + each[1] if each[1] else None)
-            for logger, each in levels.items()
+            logger: LogLevel(_level(level), now + secs if secs else None) if level else None
+            for logger, (level, secs) in levels.items()
         }
         self._update(name, "log levels set", lambda record: lifecycle.set_log_levels(record, timed))
 
@@ -235,3 +238,10 @@ class Operations(ABC):
     ) -> None:
         with self._leading() as master:
             master.update(name, change, what, time.time())
+
+
+def _level(given: str) -> str:
+    level = _JAVA_LEVELS.get(given.upper(), given.upper())
+    if level not in logging.getLevelNamesMapping():
+        raise PystormError(f"{given!r} is no log level. Use DEBUG, INFO, WARNING or ERROR.")
+    return level

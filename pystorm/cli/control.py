@@ -1,6 +1,5 @@
 """The commands that change a running topology."""
 
-import logging
 import re
 
 import click
@@ -8,8 +7,6 @@ import click
 from pystorm.cli.keeper import keeper_of
 from pystorm.cli.options import Config, drain_time, of_local_run, with_config
 from pystorm.topology.errors import PystormError
-
-_LEVELS = {"TRACE": "DEBUG", "ALL": "DEBUG", "OFF": "CRITICAL"}
 
 
 @click.command()
@@ -97,15 +94,13 @@ def set_log_level(
     name: str, levels: tuple[str, ...], removals: tuple[str, ...], config: Config
 ) -> None:
     """Change loggers' levels in running workers. ROOT is the root logger."""
-    changes: dict[str, tuple[str, float | None] | None] = dict.fromkeys(removals)
+    changes: dict[str, tuple[str | None, float | None]] = dict.fromkeys(removals, (None, None))
     for each in levels:
-        match = re.fullmatch(r"(.+)=(\w+)(?::(\d+(?:\.\d+)?))?", each)
-        level = _LEVELS.get(match[2].upper(), match[2].upper()) if match else ""
-        if not match or level not in logging.getLevelNamesMapping():
+        if not (match := re.fullmatch(r"(.+)=(\w+)(?::(\d+(?:\.\d+)?))?", each)):
             raise PystormError(
                 f"-l takes LOGGER=LEVEL[:SECS], as in -l ROOT=DEBUG:60, not {each!r}."
             )
-        changes[match[1]] = level, float(match[3]) if match[3] else None
+        changes[match[1]] = match[2], float(match[3]) if match[3] else None
     if not changes:
         raise PystormError("Give -l LOGGER=LEVEL[:SECS] or -r LOGGER.")
     with config.client() as client:

@@ -1,7 +1,6 @@
 """`pystorm dead-letters`."""
 
 import json
-from datetime import datetime
 from itertools import islice
 from typing import Any
 
@@ -10,6 +9,7 @@ import msgspec
 
 from pystorm.cli.options import Config, as_json, with_config
 from pystorm.cli.remote_letters import remote_shelves
+from pystorm.cluster.describe import clock
 from pystorm.engine.values import unpack
 from pystorm.state.collection import Collection, HostOf
 from pystorm.state.dead_letters import DeadLetter, DeadLetters
@@ -46,7 +46,7 @@ def list_letters(name: str, limit: int | None, as_json: bool, config: Config) ->
 
     rows = [
         (
-            datetime.fromtimestamp(letter.time).strftime("%Y-%m-%d %H:%M:%S"),
+            clock(letter.time),
             letter.component,
             letter.shown[:_CELL_CHARS],
             letter.error[:_CELL_CHARS] + " (to be replayed)" * queued,

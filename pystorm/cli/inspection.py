@@ -13,6 +13,7 @@ from pystorm.cluster.describe import clock
 from pystorm.cluster.messages import LogPiece
 from pystorm.cluster.store import Unavailable
 from pystorm.topology.errors import NotAlive, did_you_mean
+from pystorm.ui.display import duration
 
 _FOLLOW_SECS = 0.3
 _EVENTS_SHOWN = 15
@@ -56,7 +57,7 @@ def describe(name: str, as_json: bool, config: Config) -> None:
     if as_json:
         click.echo(json.dumps(topology, indent=2))
         return
-    from pystorm.cli.tables import duration, make_table, plain, show
+    from pystorm.cli.tables import make_table, plain, show
 
     components, counts = topology["components"], ("emitted", "acked", "failed", "dead_letters")
     show(
@@ -120,7 +121,7 @@ def _show_past(past: dict[str, Any], as_json: bool) -> None:
 
 
 def _checkpoints(topology: dict[str, Any]) -> Any:
-    from pystorm.cli.tables import byte_count, duration, plain
+    from pystorm.cli.tables import byte_count, plain
 
     lines = ["Guarantee: {guarantee}. {guarantee_reason}".format_map(topology)]
     if latest := topology["checkpoint"]:

@@ -14,7 +14,8 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
-from pystorm.cli.tables import duration, make_table, plain
+from pystorm.cli.tables import make_table, plain
+from pystorm.ui.display import duration
 from pystorm.worker.logs import log_to
 
 _REDRAW_SECS = 0.5

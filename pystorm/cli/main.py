@@ -51,5 +51,5 @@ def cli() -> None:
 def main() -> None:
     try:
         cli(prog_name="pystorm")
-    except (PystormError, ConnectionError, TimeoutError) as error:
+    except (PystormError, OSError) as error:
         sys.exit(str(error) if str(error).startswith("Traceback") else f"Error: {error}")

@@ -38,13 +38,5 @@ def make_table(columns: Iterable[str], rows: Iterable[Iterable[Any]]) -> Table:
     return table
 
 
-def duration(secs: float | None) -> str:
-    if secs is None:
-        return "-"
-    if secs < 1e-3:
-        return f"{secs * 1e6:.3g} µs"
-    return f"{secs * 1e3:.3g} ms" if secs < 1 else f"{secs:.3g} s"
-
-
 def byte_count(size: int) -> str:
     return filesize.decimal(size)

@@ -16,10 +16,10 @@ from typing import Any, Self
 
 import msgspec
 
-from pystorm.cluster.control import Control, draft_record
+from pystorm.cluster.control import Control, draft_record, patience
 from pystorm.cluster.keys import Keys, NoSecret, secret_file
 from pystorm.cluster.network import is_one_host, with_port
-from pystorm.cluster.records import PYTHON, Failure, Patience, Status, SupervisorRecord
+from pystorm.cluster.records import PYTHON, Failure, Status, SupervisorRecord
 from pystorm.cluster.rpc import Connection, NotLeader, Unreachable
 from pystorm.cluster.store import Unavailable
 from pystorm.storage.store import local_path
@@ -97,6 +97,7 @@ class Client(Control):
         above = check_config(config, "the submitted configuration") | {"topology.name": name}
         below = for_topologies(self.call("configuration")) | for_topologies(self._config)
         topology = check_topology(topology).with_config(below, above)
+        waits = patience(wait_secs, timeout)
         draft = draft_record(name, topology, fresh, from_savepoint, drop_state)
         _check_for_cluster(topology, draft.plan.checkpointed)
         main = Path(getattr(sys.modules["__main__"], "__file__", "main")).absolute()
@@ -118,11 +119,11 @@ class Client(Control):
             bundle=packed,
             replicas=read_settings(topology.config, reveal=False).replicas,
             note=note,
-            replace=Patience(wait_secs, timeout) if replace else None,
+            replace=waits if replace else None,
         )
         if upgrades:
             self._await_upgrade(name, id)
-        elif problem := self._await_start(name, timeout):
+        elif problem := self._await_start(name, waits.start_secs):
             self.kill(name, wait_secs=0)
             raise TopologyFailed(problem)
         return str(id)
@@ -149,8 +150,8 @@ class Client(Control):
                 except NotLeader as error:
                     # A standby that names a dead leader takes over once that one's session ends.
                     named_at = time.monotonic() if str(error) else named_at
-                    patience = min(named_at - began, self._settings.session_ms / 1000)
-                    if time.monotonic() - began > patience + _ELECTION_SECS:
+                    named_secs = min(named_at - began, self._settings.session_ms / 1000)
+                    if time.monotonic() - began > named_secs + _ELECTION_SECS:
                         raise Unavailable(
                             "Nimbus is running, but no instance leads. Check ZooKeeper."
                         ) from None
@@ -167,10 +168,6 @@ class Client(Control):
             spare._leader, spare._lock, spare._spares = None, threading.Lock(), deque()
         try:
             return spare.call(method, result, timeout=timeout, **arguments)
-        except BaseException as error:
-            if not isinstance(error, PystormError):
-                spare.close()  # After an interrupt, the answer would be taken for the next one's.
-            raise
         finally:
             self._spares.append(spare)
 

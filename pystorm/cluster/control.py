@@ -15,7 +15,8 @@ from pystorm.cluster.store import Unavailable
 from pystorm.engine.checkpoints import Start
 from pystorm.topology.builder import Topology
 from pystorm.topology.errors import InvalidTopology, NotAlive, PystormError, TopologyFailed
-from pystorm.topology.limits import MAX_REQUEST_BYTES, MAX_TASKS_PER_WORKER
+from pystorm.topology.event_time import seconds
+from pystorm.topology.limits import MAX_REQUEST_BYTES
 from pystorm.topology.settings import hide_secrets, read_settings
 
 logger = logging.getLogger("pystorm")
@@ -25,6 +26,8 @@ STORE_SECS = 120
 _FIRST_POLL_SECS = 0.025
 _SLOW_START_SECS = 5.0
 _SAVEPOINT_TRIES = 3
+# Stands for infinity, which a record's JSON cannot hold.
+_LONGEST_SECS = 1e9
 
 
 class Control(ABC):
@@ -77,7 +80,7 @@ class Control(ABC):
         `purge` then deletes its state, savepoints and dead letters, also if it no longer runs.
         """
         with suppress(*[NotAlive] * purge):
-            id = self.call("kill", name=name, wait_secs=wait_secs)
+            id = self.call("kill", name=name, wait_secs=_drain_secs(wait_secs))
             if block or purge:
                 self._await_removal(name, id)
         if purge:
@@ -99,7 +102,7 @@ class Control(ABC):
         wait_secs: float | None = None,
     ) -> None:
         """Drain, and start again on other numbers of workers and executors."""
-        counts = dict(executors or {})
+        counts, wait_secs = dict(executors or {}), _drain_secs(wait_secs)
         self._in_store(
             "rebalance", name=name, workers=workers, executors=counts, wait_secs=wait_secs
         )
@@ -133,7 +136,7 @@ class Control(ABC):
 
     def rollback(self, name: str, wait_secs: float | None = None, timeout: float = 900) -> str:
         """Bring back the code, state and positions from before the last replace. Returns the id."""
-        id: str = self._in_store("rollback", name=name, patience=Patience(wait_secs, timeout))
+        id: str = self._in_store("rollback", name=name, patience=patience(wait_secs, timeout))
         self._await_upgrade(name, id)
         return id
 
@@ -196,25 +199,31 @@ class Control(ABC):
                 logger.info("Waiting for environments to be built and for initialize() to return.")
 
 
+def patience(wait_secs: float | None, timeout: float = Patience().start_secs) -> Patience:
+    start_secs = min(seconds(timeout, "timeout", zero=True), _LONGEST_SECS)
+    return Patience(_drain_secs(wait_secs), start_secs)
+
+
+def _drain_secs(wait_secs: float | None) -> float | None:
+    if wait_secs is None:
+        return None
+    return min(seconds(wait_secs, "wait_secs", zero=True), _LONGEST_SECS)
+
+
 def draft_record(
     name: str,
     topology: Topology,
     fresh: bool,
     from_savepoint: str | None,
     drop_state: Iterable[str],
+    reveal: bool = False,
 ) -> TopologyRecord:
-    """Nimbus gives it its id."""
-    settings, plan = read_settings(topology.config, reveal=False), topology.plan()
+    """Nimbus gives it its id. `reveal` is for where the workers run on this machine."""
+    settings, plan = read_settings(topology.config, reveal), topology.plan()
     drop = (drop_state,) if isinstance(drop_state, str) else tuple(drop_state)
     if fresh and (from_savepoint is not None or drop):
         raise InvalidTopology(
             "--fresh starts with no state, so it cannot go with --from-savepoint or --drop-state."
-        )
-    if (tasks := len(plan.owners)) > MAX_TASKS_PER_WORKER * (settings.workers or 1):
-        # Each has its figures reported and its output flushed all the time, even when idle.
-        raise InvalidTopology(
-            f"{name!r} has {tasks:,} tasks, and a worker runs at most {MAX_TASKS_PER_WORKER:,}. "
-            "Use fewer, or raise topology.workers."
         )
     if from_savepoint == "":
         raise InvalidTopology("The savepoint's id is empty. See `pystorm savepoint NAME --list`.")
@@ -228,7 +237,7 @@ def draft_record(
         Status.ACTIVE,
         plan,
         settings.workers or 1,
-        settings.timeout_secs,
+        min(settings.timeout_secs, _LONGEST_SECS),
         0,
         state_url=settings.state_url,
         config=hide_secrets(topology.config),

@@ -44,14 +44,12 @@ class LogFolder:
                 found.append(LogFile(name, facts.st_size, facts.st_mtime))
         return found
 
-    def log_page(self, file: str, start: int | None, length: int, inode: int | None) -> LogPage:
+    def log_page(self, file: str, start: int | None, length: int) -> LogPage:
         """No character is cut in two, and the end of a file starts with a whole line."""
         if not 0 < length <= MAX_PAGE_BYTES or (start or 0) < 0:
             raise PystormError(
                 f"A page of a log starts at byte 0 or later, and has 1 to {MAX_PAGE_BYTES} bytes."
             )
-        if inode is not None and start is not None:
-            file, start = self._go_on(file, start, inode)
         with self._open_log(file) as log:
             facts = os.fstat(log.fileno())
             at = log.seek(
@@ -66,7 +64,7 @@ class LogFolder:
         while at and first < min(last, 3) and _continues(data[first]):
             first += 1
         text = data[first:last].decode(errors="replace")
-        return LogPage(text, at + first, at + last, max(facts.st_size, at + last), facts.st_ino)
+        return LogPage(text, at + first, at + last, max(facts.st_size, at + last))
 
     def log_bytes(self, file: str, start: int, inode: int | None) -> tuple[bytes, int, int]:
         """With the file's size and inode."""
@@ -98,16 +96,6 @@ class LogFolder:
                     found = data.find(wanted, found + len(wanted))
                 at += MAX_PAGE_BYTES
         return LogSearch(matches, at if at < size else None)
-
-    def _go_on(self, file: str, start: int, inode: int) -> tuple[str, int]:
-        """A file that has rolled is read to its end before the one after it."""
-        if (index := self._index_of(file, inode)) is None:
-            return file, 0
-        with self._open_log(_rolled(file, index)) as log:
-            size = os.fstat(log.fileno()).st_size
-        if index and start >= size:
-            return _rolled(file, index - 1), 0
-        return _rolled(file, index), start if start <= size else 0
 
     def _index_of(self, file: str, inode: int) -> int | None:
         index = 0

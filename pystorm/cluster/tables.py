@@ -59,9 +59,7 @@ class Table(Generic[T]):
 
     def put(self, name: str, record: T | None) -> Change:
         """The change that writes the record, or deletes it if it is None."""
-        data = (
-            None if record is None else bytes([FORMAT]) + zlib.compress(msgspec.json.encode(record))
-        )
+        data = None if record is None else bytes([FORMAT]) + zlib.compress(self._encode(record))
         return Change(self.path(name), data, self.version(name), self._ephemeral)
 
     def claim(self, name: str, record: T) -> list[Change]:
@@ -71,6 +69,17 @@ class Table(Generic[T]):
 
     def path(self, name: str) -> str:
         return f"{self._table}/{quote(name, safe='')}"
+
+    def _encode(self, record: T) -> bytes:
+        """One record that cannot be read would stop every daemon, and nobody could delete it."""
+        text = msgspec.json.encode(record)
+        try:
+            self._decode(text)
+        except msgspec.ValidationError as error:
+            raise PystormError(
+                f"The record cannot be stored: {error}. Is a setting infinite or NaN?"
+            ) from None
+        return text
 
 
 class Tables:

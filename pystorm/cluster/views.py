@@ -313,7 +313,6 @@ class LogPage(Struct, frozen=True):
     end: int
     size: int
     """These three are in bytes."""
-    inode: int
 
 
 class LogMatch(Struct, frozen=True):

@@ -16,11 +16,11 @@ from typing import Any, Self
 
 import msgspec
 
-from pystorm.cluster.control import Control, draft_record
+from pystorm.cluster.control import Control, draft_record, patience
 from pystorm.cluster.daemon import Loop
 from pystorm.cluster.log_folder import local_logs, worker_log
 from pystorm.cluster.messages import Launch, Observation
-from pystorm.cluster.records import Failure, Patience, SupervisorRecord, TopologyRecord
+from pystorm.cluster.records import Failure, SupervisorRecord, TopologyRecord
 from pystorm.cluster.store import EmbeddedStore
 from pystorm.local.journal import Journal
 from pystorm.local.logs import LocalLog
@@ -133,10 +133,8 @@ class LocalCluster(Control):
         if (settings.workers or 1) > MAX_WORKERS:
             raise InvalidTopology(f"topology.workers is limited to {MAX_WORKERS} on one machine.")
         draft = msgspec.structs.replace(
-            draft_record(name, topology, fresh, from_savepoint, drop_state),
+            draft_record(name, topology, fresh, from_savepoint, drop_state, reveal=True),
             code=os.urandom(8).hex(),
-            workers=settings.workers or 1,
-            timeout_secs=settings.timeout_secs,
             state_url=settings.state_url_in_full,
         )
         _letters(draft)  # A name or a URL that cannot work is refused here.
@@ -149,8 +147,8 @@ class LocalCluster(Control):
                 from pystorm.cluster import pickling
 
                 self._code_file(draft.code).write_bytes(pickling.dump(topology, sys.path))
-            patience = Patience(wait_secs) if replace else None
-            id, upgrades = self._operations.submit(draft, replace=patience)
+            waits = patience(wait_secs) if replace else None
+            id, upgrades = self._operations.submit(draft, replace=waits)
         finally:
             self._submitting.remove(draft.code)
         if upgrades:

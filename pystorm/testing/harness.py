@@ -76,7 +76,7 @@ class Harness:
         declarations, components = dict(topology.declarations), dict(plan.components)
         self._sent = {id: 0 for id, each in components.items() if each.is_spout}
         for id in self._sent:
-            stand_in = _StandIn(declarations[id].template.outputs)
+            stand_in = _StandIn(declarations[id].template.declare_outputs())
             declarations[id] = replace(declarations[id], template=stand_in)
             components[id] = structs.replace(components[id], rewinds=False)
         plan = self._plan = Plan(components, False, plan.checkpointed)

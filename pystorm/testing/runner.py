@@ -96,7 +96,7 @@ def _with_inputs(topology: Topology, inputs: Mapping[str, Iterable[Sequence[Any]
             raise InvalidTopology(
                 f"inputs names {id!r}, but the spouts are {spouts}.{did_you_mean(id, spouts)}"
             )
-        stand_in = _Inputs(declarations[id].template.outputs, list(rows))
+        stand_in = _Inputs(declarations[id].template.declare_outputs(), list(rows))
         stand_in.transient = declarations[id].template.transient
         declarations[id] = replace(declarations[id], template=stand_in)
     return Topology(declarations, topology.config)

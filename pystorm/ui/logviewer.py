@@ -67,7 +67,7 @@ class _Viewer(LogFolder):
     def read(self, request: web.Request) -> web.Response:
         given = request.query
         start, length = whole_number(given, "start"), _number(given, "length", PAGE_BYTES)
-        lines = self.log_page(_file(given), start, length, None).text.splitlines(True)
+        lines = self.log_page(_file(given), start, length).text.splitlines(True)
         return web.Response(text="".join(each for each in lines if given.get("grep", "") in each))
 
     def search(self, given: Mapping[str, str]) -> dict[str, Any]:

@@ -1,6 +1,5 @@
 """Everything that pages, the REST API and /metrics read and do."""
 
-import logging
 import threading
 import time
 from collections.abc import Mapping
@@ -102,18 +101,9 @@ class Source:
         """The files of one host, or of all."""
         return self._ask("list_logs", list[HostLogs], host=host)
 
-    def log_page(
-        self,
-        host: str,
-        file: str,
-        start: int | None = None,
-        length: int = PAGE_BYTES,
-        inode: int | None = None,
-    ) -> LogPage:
-        """Without `start`, the end of the file. To follow it, pass the last page's `end` as
-        `start`, with its `inode`: that also goes on where the file has rolled."""
-        wanted = {"file": file, "start": start, "length": length, "inode": inode}
-        return self._ask_host(host, "log_page", LogPage, **wanted)
+    def log_page(self, host: str, file: str, start: int | None = None) -> LogPage:
+        """Without `start`, the end of the file."""
+        return self._ask_host(host, "log_page", LogPage, file=file, start=start, length=PAGE_BYTES)
 
     def search_log(
         self, host: str, file: str, text: str, start: int = 0, limit: int = 100
@@ -174,14 +164,7 @@ class Source:
     def set_log_levels(
         self, name: str, levels: Mapping[str, tuple[str | None, float | None]]
     ) -> None:
-        """A level and its seconds, by logger: `ROOT` is the root. No level puts a logger back."""
-        for level, _ in levels.values():
-            if level is not None and level.upper() not in logging.getLevelNamesMapping():
-                raise PystormError(f"{level!r} is no log level. Use DEBUG, INFO, WARNING or ERROR.")
-        wanted = {
-            logger: level and (level.upper(), secs) for logger, (level, secs) in levels.items()
-        }
-        self._control.call("set_log_levels", name=name, levels=wanted)
+        self._control.call("set_log_levels", name=name, levels=levels)
 
     def _read(self, method: str, result: type[T], **arguments: Any) -> Reading[T]:
         key = method, *arguments.values()

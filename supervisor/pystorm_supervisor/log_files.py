@@ -64,10 +64,8 @@ def _tail(path: Path, lines: int) -> tuple[bytes, tuple[int, int]]:
 
 def _after(path: Path, inode: int, offset: int) -> tuple[bytes, tuple[int, int]]:
     """A file that has rolled is read to its end before the one after it."""
-    files = sorted(
-        path.parent.glob(f"{path.name}*"),
-        key=lambda each: -int(each.suffix[1:]) if each != path else 0,
-    )
+    rolled = (each for each in path.parent.glob(f"{path.name}.*") if each.suffix[1:].isdecimal())
+    files = [*sorted(rolled, key=lambda each: -int(each.suffix[1:])), path]
     inodes = [each.stat().st_ino for each in files]
     index, offset = (inodes.index(inode), offset) if inode in inodes else (0, 0)
     with open(files[index], "rb") as file:

@@ -236,6 +236,26 @@ def test_the_end_of_a_huge_log_is_read_alone(tmp_path):
     assert [piece.text for piece in logs.read("job", 1, {})] == ["last\n"]
 
 
+def test_a_log_is_followed_beside_files_that_others_have_left(tmp_path):
+    logs = LogFiles(tmp_path)
+    path = logs.file("job-1-1", 6700)
+    path.parent.mkdir(parents=True)
+    path.write_text("old\n")
+    (piece,) = logs.read("job", 1, {})
+    path.with_name("worker.log.1.gz").touch()
+    path.write_text("old\nnew\n")
+
+    assert [each.text for each in logs.read("job", 1, {6700: piece.position})] == ["new\n"]
+
+
+def test_a_folder_that_cannot_be_used_is_named_without_a_traceback(tmp_path):
+    (tmp_path / "file").touch()
+
+    done = pystorm("dev-cluster", f"-cstorm.local.dir={tmp_path}/file")
+
+    assert done.stderr.startswith("Error: ") and f"{tmp_path}/file" in done.stderr
+
+
 def test_dead_letters_are_gathered_from_every_host_and_replayed_there(hosts, submit, tmp_path):
     def picky(self, tup):
         if tup.values.value <= 10:

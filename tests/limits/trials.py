@@ -306,7 +306,7 @@ def large_log():
 
 @trial(4 * MIB, "1 to 4194304 bytes")
 def log_page_bytes(size):
-    assert len(large_log().log_page("nimbus.log", 0, size, None).text) == size
+    assert len(large_log().log_page("nimbus.log", 0, size).text) == size
 
 
 @trial(1000, "1 to 1000 matches")

@@ -2,11 +2,12 @@
 
 import asyncio
 import threading
+from math import inf, nan
 
 import pytest
 
 from pystorm import AlreadyAlive, Bolt, InvalidTopology, LocalCluster, NotAlive, TopologyBuilder
-from pystorm.testing import run
+from pystorm.testing import Harness, run
 from support import (
     Collect,
     Counting,
@@ -226,3 +227,45 @@ def test_a_template_that_cannot_be_copied_or_sent_says_why(cluster, processes):
         finish(cluster, chain(numbers(1), bolt))
     with pytest.raises(InvalidTopology, match=r"attribute 'lock' of 'bolt1'.*in initialize\(\)"):
         finish(processes, chain(numbers(1), bolt))
+
+
+def test_a_stand_in_has_the_outputs_that_its_spout_works_out():
+    class Declaring(Counting):
+        outputs = ()
+
+        def declare_outputs(self):
+            return ["value"]
+
+    topology = chain(Declaring(), Pass())
+
+    assert run(topology, {"source": [[1]]})["bolt1"] == [(1,)]
+    with Harness(topology) as harness:
+        harness.send("source", [1])
+        assert harness.output("bolt1") == [(1,)]
+
+
+@pytest.mark.parametrize(("timeout", "wait_secs"), [(inf, None), (30, inf)])
+def test_an_endless_wait_lasts_until_the_topology_has_drained(cluster, timeout, wait_secs):
+    spout, keep = Feeder(1), Keep()
+    cluster.submit("test", chain(spout, keep), {"topology.message.timeout.secs": timeout})
+    wait_for(lambda: keep.kept)
+    for bad in (nan, -1, "5"):
+        with pytest.raises(InvalidTopology, match="wait_secs must be a number of seconds"):
+            cluster.kill("test", bad)
+
+    cluster.kill("test", wait_secs, block=False)
+    with pytest.raises(TimeoutError):
+        cluster.wait("test", 0.5)
+    keep.kept[0][0].ack(keep.kept[0][1])
+    cluster.wait("test", 30)
+
+    assert (spout.acked, spout.failed) == ([1], [])
+
+
+def test_a_rollback_may_take_as_long_as_it_needs(cluster):
+    cluster.submit("test", chain(Feeder(), Pass()))
+    cluster.submit("test", chain(Feeder(), Pass(), Pass()), replace=True)
+
+    cluster.rollback("test", timeout=inf)
+
+    assert list(cluster.describe("test")["components"]) == ["source", "bolt1"]

@@ -140,6 +140,7 @@ def test_log_levels_are_set_all_or_none_and_taken_back(api, cluster):
     assert (a["target_level"], b["target_level"], b["timeout"]) == ("DEBUG", "WARN", 0)
     assert a["timeout_epoch"] / 1000 == pytest.approx(time.time() + 300, abs=30)
     assert list(post(a={"target_level": None})["namedLoggerLevels"]) == ["b"]
+    assert post(b={"target_level": "TRACE"})["namedLoggerLevels"]["b"]["target_level"] == "DEBUG"
 
 
 def test_actions_and_the_history(api, cluster):

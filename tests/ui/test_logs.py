@@ -11,7 +11,7 @@ from pystorm.ui.serving import HTTPServer
 from ui_site import ask
 
 
-def test_a_log_is_searched_followed_across_a_roll_and_never_left(tmp_path):
+def test_a_log_is_searched_downloaded_across_a_roll_and_never_left(tmp_path):
     (folder := tmp_path / "logs").mkdir()
     (tmp_path / "ui.log").write_text("private")
     (folder / "ui.log").symlink_to(tmp_path / "ui.log")
@@ -20,13 +20,13 @@ def test_a_log_is_searched_followed_across_a_roll_and_never_left(tmp_path):
     assert [each.name for each in logs.log_files()] == ["nimbus.log"]
     for name in ("ui.log", "../ui.log", str(tmp_path / "ui.log")):
         with pytest.raises(NotAlive):
-            logs.log_page(name, None, 100, None)
+            logs.log_page(name, None, 100)
     assert [each.offset for each in logs.search_log("nimbus.log", "o", 0, 9).matches] == [0, 6]
-    page = logs.log_page("nimbus.log", None, 6, None)
-    assert page.text == "two\n"
+    assert logs.log_page("nimbus.log", None, 6).text == "two\n"
+    _, _, inode = logs.log_bytes("nimbus.log", 0, None)
     log.rename(folder / "nimbus.log.1")
     log.write_text("three\n")
-    assert logs.log_page("nimbus.log", page.end, 100, page.inode).text == "three\n"
+    assert logs.log_bytes("nimbus.log", 4, inode)[0] == b"two\n"
 
 
 @pytest.fixture

@@ -287,3 +287,21 @@ def test_a_store_is_chosen_only_where_no_other_may_have_later_state(used, known,
             homes.candidates(*arguments)
     else:
         assert "".join(each.id for each in homes.candidates(*arguments)) == outcome
+
+
+def test_a_worker_has_at_most_5000_tasks_also_after_a_rebalance():
+    cluster = Simulation("ab")
+    with pytest.raises(InvalidTopology, match="at most 5,000"):
+        cluster.submit(tasks=5001, workers=1)
+    cluster.submit(tasks=5001, workers=2)
+    with pytest.raises(InvalidTopology, match="at most 5,000"):
+        cluster.rebalance(workers=1)
+    assert cluster.status is Status.ACTIVE
+
+
+def test_a_record_that_could_not_be_read_back_is_not_stored():
+    cluster = Simulation("ab")
+    with pytest.raises(PystormError, match=r"cannot be stored.*timeout_secs"):
+        cluster.submit(timeout=float("nan"))
+    cluster.submit()
+    assert cluster.status is Status.ACTIVE
