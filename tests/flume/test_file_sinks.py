@@ -485,9 +485,9 @@ def test_a_dataflow_copies_a_log(tmp_path):
 
 
 def test_the_manuals_examples_run(tmp_path):
-    blocks = dict(
-        re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs/flume.md").read_text(), re.DOTALL)
-    )
+    page = (ROOT / "docs/flume.md").read_text()
+    # The first block of each language.
+    blocks = dict(reversed(re.findall(r"```(\w+)\n(.*?)```", page, re.DOTALL)))
     scrub = "web.sources.log.interceptors"
     more = f"{scrub} = i\n{scrub}.i.type = python\n{scrub}.i.function = mine.py:scrub\n"
     (tmp_path / "flume.conf").write_text(blocks["properties"] + more)

@@ -165,7 +165,7 @@ def test_case_10_load_balance(tmp_path, s2_takes, expected):
 
 
 def test_the_manuals_group_prefers_the_near_sink(tmp_path):
-    page = (ROOT / "docs/flume-delivery.md").read_text()
+    page = (ROOT / "docs/flume.md").read_text().partition("## Sink groups")[2]
     lines = page.partition("```properties")[2].partition("```")[0].replace("web.", "")
     lines += "sinks = far near\nsinks.near.type = null\nsinks.far.type = null\n"
     source, near, far = Script(numbered(9)), Keeper(1, limit=5), Keeper()

@@ -12,7 +12,8 @@ PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 EXAMPLES = {
     page.name: code
     for page in PAGES
-    if (code := "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)))
+    if page.name != "quickstart.md"  # Its files and commands have a test of their own.
+    and (code := "\n".join(re.findall(r"```python\n(.*?)```", page.read_text(), re.DOTALL)))
 }
 
 
@@ -28,6 +29,14 @@ def test_links_lead_somewhere(page):
     links = re.findall(r"\]\(([^)#]+)[^)]*\)", page.read_text())
 
     assert [link for link in links if not (page.parent / link).exists()] == []
+
+
+def test_pages_that_the_code_names_exist():
+    folders = "pystorm", "nimbus", "supervisor", "examples", "benchmarks"
+    code = "".join(path.read_text() for each in folders for path in (ROOT / each).rglob("*.py"))
+    named = set(re.findall(r"docs/[\w-]+\.md", code))
+
+    assert named and [page for page in named if not (ROOT / page).exists()] == []
 
 
 def test_the_manual_builds_as_a_site_with_no_warning(tmp_path):

@@ -56,11 +56,15 @@ def test_a_sub_folder_that_gets_a_file_stops_the_following_of_a_folder(start, tm
     (tmp_path / "day=1").mkdir()
     task = start(FileSpout(tmp_path, follow=True))
     until(task, lambda: task.rows)
+    positions = task.spout.snapshot()
 
     append(tmp_path / "day=1/app.log", b"b\n")
 
     with pytest.raises(Halt, match="sub-folder 'day=1'"):
         until(task, lambda: False)
+    resumed = start(FileSpout(tmp_path / "**", follow=True), positions=positions)
+    until(resumed, lambda: resumed.rows)
+    assert resumed.rows == [("b",)]
 
 
 def test_positions_survive_rotation_and_rescaling_in_the_middle_of_a_batch(start, tmp_path):
