@@ -81,6 +81,10 @@ class State(MutableMapping[Any, Any]):
             value = self[key] = default
         return value
 
+    def update(self, other: Any = (), /, **more: Any) -> None:
+        self._traces.traced = True
+        self._recent.update(other, **more)
+
     def popitem(self) -> tuple[Any, Any]:
         # Listing the keys for each item would take quadratic time.
         if (key := next(filter(self.__contains__, self._to_pop), GONE)) is GONE:
@@ -172,8 +176,10 @@ class State(MutableMapping[Any, Any]):
         recent = self._recent
         if self.vet and len(recent) > self._vetted:
             added = islice(reversed(recent), len(recent) - self._vetted)
-            new = filterfalse(self.table.hot.__contains__, added)
-            if keys := [key for key in new if recent[key] is not GONE]:
+            keys = list(filterfalse(self.table.hot.__contains__, added))
+            if self._deleted:
+                keys = [key for key in keys if recent[key] is not GONE]
+            if keys:
                 self.vet(keys)
         self._vetted = len(recent)
 

@@ -75,7 +75,8 @@ class Table:
         """In pages. Entries may be changed and settled in between."""
         newer = {**self.changed, **with_changes} if self._spill else dict(with_changes)
         if self._spill is None:
-            yield [key for key, value in (self.hot | newer).items() if value is not GONE]
+            entries = self.hot | newer if newer else self.hot
+            yield [key for key, value in entries.items() if value is not GONE]
             return
         yield [key for key, value in newer.items() if value is not GONE]
         for page in self._spill.pages(self._per_chunk):
@@ -182,6 +183,7 @@ class Table:
         self._stamps = OrderedDict(sorted(self._stamps.items(), key=lambda pair: pair[1]))
         if self._spill:
             self.hot.clear()
+            self._spill.merge()
 
     def close(self) -> None:
         self.hot.clear()

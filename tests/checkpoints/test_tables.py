@@ -13,7 +13,7 @@ import pytest
 
 from pystorm.state.chain import Chain, Chunk
 from pystorm.state.mapping import State
-from pystorm.state.spill import identity
+from pystorm.state.spill import Spill, identity
 from pystorm.state.table import Table
 
 
@@ -157,6 +157,22 @@ def test_a_loop_over_more_than_memory_holds_keeps_every_change():
 
     assert sorted(rig.state.pop("seen")) == list(range(5000))
     assert rig.state.peek() == {number: [number] for number in range(5000)}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_last_of_many_unread_changes_on_disk_wins_whatever_their_sizes(seed):
+    rng, spill, model = random.Random(seed), Spill(pytest.fail), {}
+    for step in range(12):
+        keys = rng.sample(range(1000), 750)
+        kept, gone, value = keys[:650], keys[650:], [step, "x" * rng.choice([0, 0, 2000])]
+        # Equal keys of two types are one key.
+        spill.apply(Chunk([*map(rng.choice([int, float]), kept)], [value] * 650, None, gone))
+        model = {key: old for key, old in model.items() if key not in gone}
+        model |= dict.fromkeys(kept, value)
+
+    assert {key: found for key in range(1100) if (found := spill.get(key, None))} == model
+    assert spill.count() == len(model)
+    spill.close()
 
 
 @dataclass(frozen=True)
