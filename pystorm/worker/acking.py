@@ -160,7 +160,8 @@ class Acks:
             else:
                 hold = self.hold(tup._root)
             tup._state = FAILED
-            self.failures.append(Failed(tup, error or sys.exception(), error is not None, hold))
+            raised = error is not None
+            self.failures.append(Failed(tup, error if raised else sys.exception(), raised, hold))
             self.in_a_row += 1
         self._task.bell.ring()
 

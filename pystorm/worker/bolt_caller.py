@@ -141,6 +141,7 @@ class BoltCaller(Task):
                 self.acks.fail(call.tup, call.error)
             else:
                 self.report(call.error)
+            call.error = None
         with self.lock:
             self._judge(self.monotonic())
             self._output.leave()
@@ -196,7 +197,7 @@ class BoltCaller(Task):
     def _handle_batch(self, batch: Batch) -> None:
         assert self._batches is not None
         began, tuples = self._enter(None), None
-        if error := self._batches.attempt(batch):
+        if (error := self._batches.attempt(batch)) is not None:
             self._batches.process(tuples := batch.tuples(), error)
         self._leave(began, batch.component, batch.stream, batch.count, tuples)
 
@@ -273,6 +274,10 @@ class BoltCaller(Task):
         if self._failures.judge(now) and now >= self._resume_at:
             self._resume_at = now + self.streak.next_pause()
             self.bell.ring()
+        if self._failures.exhausted:
+            # An id that outlived its error would be taken for that of the next.
+            waiting = self._async_calls.under_way if self._async_calls else ()
+            self._failures.exhausted &= {id(call.error) for call in waiting}
 
     def _attend(self, call: Callable[[str, bool], Any]) -> None:
         try:

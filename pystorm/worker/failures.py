@@ -20,6 +20,7 @@ from pystorm.topology.tuples import Tuple, values_class
 from pystorm.worker.acking import Acks, Delivery, Failed
 from pystorm.worker.errors import Described, describe, shorten
 from pystorm.worker.letterbox import Replay, make_letter
+from pystorm.worker.outcomes import retry_halt_or_keep
 from pystorm.worker.task import Task
 
 _BY_HAND = Described("The bolt called fail().", "", "")
@@ -55,7 +56,6 @@ class Failures:
             streak.blame_tuples(self._task.stats.acked)
         for index, (failure, values) in enumerate(zip(failures, shown, strict=True)):
             self._settle(failure, values, streak.failing and index >= run_starts, now)
-        self.exhausted.clear()
         if streak.failing and not was_failing and not self._task.stats.raised:
             # With no exception to report, the topology would stand still and say nothing.
             self._task.logger.warning(
@@ -65,7 +65,8 @@ class Failures:
                 streak.length,
             )
         if streak.hopeless and self._task.host.plan.finite:
-            self._task.give_up(failures[-1].error or Exception(), "keeps raising")
+            error = failures[-1].error
+            self._task.give_up(Exception() if error is None else error, "keeps raising")
         elif self._task.host.plan.finite and streak.unexplained_for(
             self._task.settings.timeout_secs
         ):
@@ -149,7 +150,8 @@ class Failures:
         again = delivery.history is not None or any(map(is_retry, members(tup._root)))
         outage = self.policy.is_outage(error)
         if outage or not self._task.is_request(tup.component):
-            self._task.streak.failed(now, values, is_retry=again, outage=outage, raised=bool(error))
+            raised = error is not None
+            self._task.streak.failed(now, values, is_retry=again, outage=outage, raised=raised)
 
     def _settle(self, failure: Failed, values: str, blameless: bool, now: float) -> None:
         task, policy, (tup, error, raised, hold) = self._task, self.policy, failure
@@ -179,17 +181,16 @@ class Failures:
         told = task.host.desk.fail_carried(tup.values, cause)
         if tup._root:
             task.tally.fail(tup._root, cause)
-        elif told and task.is_request(tup.component):
-            return
-        elif (later := history.after(cause)) is not None:
-            again = Delivery(
-                tup.component, tup.stream, tup.task, tup.timestamp, later, delivery.replay
-            )
-            self.retries.add(Tuple(tup.values, 0, again), now + later.delay(cause.backoff_secs))
-        elif cause.halt:
-            task.halt(cause)
-        else:
-            self.keep(tup, cause, history.spent + 1)
+        elif not (told and task.is_request(tup.component)):
+            retry, keep = partial(self._queue, tup), partial(self.keep, tup, cause)
+            retry_halt_or_keep(task, history, cause, now, retry, keep)
+
+    def _queue(self, tup: Tuple, history: History, at: float) -> None:
+        delivery: Any = tup._origin
+        again = Delivery(
+            tup.component, tup.stream, tup.task, tup.timestamp, history, delivery.replay
+        )
+        self.retries.add(Tuple(tup.values, 0, again), at)
 
     def _kept(self, root: Any, hold: int, replay: Any) -> None:
         self._acks.release(root, hold)

@@ -1,6 +1,6 @@
 """What a spout task does with a decided tuple: tell the spout, retry it, or keep it."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -11,6 +11,7 @@ from pystorm.engine.retries import History, RetryQueue
 from pystorm.state.dead_letters import FileName
 from pystorm.topology.hooks import defines
 from pystorm.worker.letterbox import Replay, make_letter
+from pystorm.worker.task import Task
 
 if TYPE_CHECKING:
     from pystorm.worker.spout_task import SpoutTask
@@ -83,20 +84,21 @@ class Outcomes:
             self.retries.add((Entry(out.name, row, replay, targets), History()), now)
 
     def _retry(self, entry: Entry, history: History, cause: Cause, now: float) -> None:
-        task, later = self._task, history.after(cause)
+        def retry(later: History, at: float) -> None:
+            self.retries.add((entry, later), at)
+
+        task, keep = self._task, partial(self._keep, entry, cause)
         # Once bolts have given their totals, a replay could no longer reach them.
-        if later is not None and not (task.end_sent and task.totals_downstream):
-            self.retries.add((entry, later), now + later.delay(cause.backoff_secs))
-        elif cause.halt:
-            task.halt(cause)
-        else:
-            direct_to = None
-            if entry.targets and task.capture.stream(entry.stream).direct:
-                bolt = task.host.plan.owners[entry.targets[0]]
-                direct_to = bolt.id, entry.targets[0] - bolt.first_task
-            attempts = history.spent + 1
-            letter = make_letter(entry.values, task.me.id, entry.stream, cause, attempts, direct_to)
-            task.letters.add(task.owner, letter, partial(self.kept, entry.root))
+        too_late = task.end_sent and task.totals_downstream
+        retry_halt_or_keep(task, history, cause, now, None if too_late else retry, keep)
+
+    def _keep(self, entry: Entry, cause: Cause, attempts: int) -> None:
+        task, direct_to = self._task, None
+        if entry.targets and task.capture.stream(entry.stream).direct:
+            bolt = task.host.plan.owners[entry.targets[0]]
+            direct_to = bolt.id, entry.targets[0] - bolt.first_task
+        letter = make_letter(entry.values, task.me.id, entry.stream, cause, attempts, direct_to)
+        task.letters.add(task.owner, letter, partial(self.kept, entry.root))
 
     def kept(self, tup_id: Any) -> None:
         self._tell("ack", _without_replays([tup_id]))
@@ -104,6 +106,26 @@ class Outcomes:
     def _tell(self, hook: str, ids: Iterable[Any]) -> None:
         if hook in self._hooks:
             self._task.tell(hook, self._hooks[hook], ids)
+
+
+def retry_halt_or_keep(
+    task: Task,
+    history: History,
+    cause: Cause,
+    now: float,
+    retry: Callable[[History, float], None] | None,
+    keep: Callable[[int], None],
+) -> None:
+    """The fate of a failed tuple, also of an untracked one at its bolt.
+
+    `retry` gets its new history and when it is due; `keep`, how many attempts it has had.
+    """
+    if retry and (later := history.after(cause)) is not None:
+        retry(later, now + later.delay(cause.backoff_secs))
+    elif cause.halt:
+        task.halt(cause)
+    else:
+        keep(history.spent + 1)
 
 
 def _without_replays(ids: Iterable[Any]) -> list[Any]:

@@ -13,7 +13,8 @@ from pystorm.worker.errors import describe
 from stateful import Ledger, Log, keyed, words
 from support import Collect, Counting, Feeder, Pass, Shared, chain, finish, numbers, stats, wait_for
 
-MODES = pytest.mark.parametrize("config", [{}, {"topology.guarantee": "exactly-once"}])
+EXACTLY_ONCE = {"topology.guarantee": "exactly-once"}
+MODES = pytest.mark.parametrize("config", [{}, EXACTLY_ONCE])
 
 
 class Waits(Bolt):
@@ -279,3 +280,30 @@ def test_timers_and_ticks_do_not_cut_into_a_call_that_has_read_state(cluster, ho
         keyed(Paced([["a"]] * 20, partitions=1), Flushes(), sink := Ledger(), config=config),
     )
     assert sum(count for (count,) in sink.output) == 20
+
+
+def test_spent_attempts_count_while_a_call_waits_for_its_turn():
+    calls = Shared()
+
+    class Staggered(Waits):
+        def initialize(self, conf, context):
+            self.spent, self.judged = asyncio.Event(), asyncio.Event()
+
+        async def work(self, value):
+            calls.append(value)
+            if value == 0:
+                await self.spent.wait()
+                asyncio.get_running_loop().call_later(0.05, self.judged.set)
+                raise Reject("first")
+            if value == 1:
+                await self.judged.wait()
+                return
+            if calls.count(2) == 3:
+                self.spent.set()
+            raise ValueError("always")
+
+    topology = chain(numbers(3), Staggered(ordered=True), config=EXACTLY_ONCE)
+    result = run(topology, raise_errors=False)
+
+    assert calls.count(2) == 3
+    assert [letter.attempts for letter in result.dead_letters] == [1, 3]

@@ -539,3 +539,19 @@ def test_bad_tuples_at_the_end_are_dead_letters_up_to_a_limit(
     else:
         finish(cluster, topology)
         assert (len(set(bolt.values)), len(letters(store))) == (2000, bad)
+
+
+@pytest.mark.parametrize("hook", ["process", "process_rows"])
+def test_an_error_that_is_falsy_is_an_error(hook):
+    class Problems(Exception):
+        def __len__(self):
+            return 0
+
+    def refuse(self, _):
+        raise Problems("none listed")
+
+    bolt = type("Refuses", (Bolt,), {hook: refuse, "retry": Retry(attempts=2, backoff=0)})
+    result = run(chain(numbers(1), bolt()), raise_errors=False)
+
+    [letter] = result.dead_letters
+    assert letter.error.endswith("Problems: none listed")
