@@ -60,6 +60,11 @@ class Calls:
         tasks = [(record.id, component, index) for index in range(known[component].task_count)]
         return _all_of(self._open().call_all(tasks, payload, secs), component)
 
+    def reroute(self) -> None:
+        """To be called when the store has changed."""
+        if self._caller:
+            self._caller.reroute()
+
     def close(self) -> None:
         with self._lock:
             self._closed = True

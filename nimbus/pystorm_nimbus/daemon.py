@@ -56,6 +56,7 @@ class Nimbus:
         ]
         self._lead = Lead(self._master, self._election)
         self._calls = Calls(self._lead.master, settings, keys)
+        store.watch(self._calls.reroute)
         self._service = Service(
             keys, config, self._lead, reports, self._code, self._main.wake, self._calls
         )

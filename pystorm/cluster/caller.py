@@ -13,6 +13,7 @@ from concurrent.futures import Future
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import count
+from math import inf
 from time import monotonic
 
 import msgspec
@@ -44,6 +45,8 @@ Locate = Callable[[list[Addressee]], Sequence[Route]]
 
 _CHORES_SECS = 0.1
 _ROUTE_SECS = 1.0
+# Answers come on another connection, so a worker's last ones may follow the news that it has gone.
+_LAST_WORDS_SECS = 0.25
 _LOST = "A worker or a connection was lost, or the topology stopped or rolled back, meanwhile."
 _decode_answer = msgspec.msgpack.Decoder(Answer).decode
 
@@ -66,6 +69,7 @@ class _Pending:
     future: Future[str] = field(default_factory=Future)
     target: Target | None = None
     number: int = 0
+    lost_at: float = inf
 
 
 class Caller:
@@ -98,8 +102,8 @@ class Caller:
         self._waiting: dict[_Pending, None] = {}
         self._sent: dict[str, _Pending] = {}
         self._load = Counter[Addressee]()
-        self._called_at = self._located_at = float("-inf")
-        self._rewire = self._closed = False
+        self._called_at = self._located_at = -inf
+        self._stale = self._rewire = self._closed = False
         self._wakeup = Wakeup()
         self._finder = Loop("Finding tasks", self._find, _CHORES_SECS)
         self._thread = threading.Thread(target=self._listen, name="answers", daemon=True)
@@ -136,6 +140,11 @@ class Caller:
             self._waiting[pending] = None
             self._finder.wake()
         return pending.future
+
+    def reroute(self) -> None:
+        """Look again now. A call that is sent to a worker just as it exits can only be failed."""
+        self._stale = True
+        self._finder.wake()
 
     def close(self) -> None:
         with self._lock:
@@ -186,8 +195,9 @@ class Caller:
         with self._lock:
             # A refusal may be older than a call that comes during the look-up.
             asking = list(self._waiting)
-            if not asking and self._called_at < self._located_at + _ROUTE_SECS:
+            if not (asking or self._stale) and self._called_at < self._located_at + _ROUTE_SECS:
                 return
+            self._stale = False
             wanted = list({*self._routes, *(each.addressee for each in asking)})
             self._located_at = monotonic()
         try:
@@ -244,7 +254,10 @@ class Caller:
             elif answer.verdict is Verdict.FAILED:
                 self._fail([pending], DRPCError.FAILED_REQUEST, answer.text)
             else:
-                self._waiting[pending] = None
+                pending.lost_at, self._waiting[pending] = inf, None
+                # It may be about to exit, so it gets no more calls unless a look-up names it again.
+                with suppress(KeyError, ValueError):
+                    self._routes[pending.addressee].remove(pending.target)  # type: ignore[arg-type]
 
     def _tend_lines(self, poller: zmq.Poller) -> None:
         targets = {each.place: each for route in self._routes.values() for each in route}
@@ -257,10 +270,9 @@ class Caller:
                 poller.unregister(line.monitor)
                 hang_up(line.socket, line.monitor)
                 del self._lines[place]
-                while self._inbox.poll(0):  # The worker's last words.
-                    self._hear(_decode_answer(self._inbox.recv()))
-                lost = (each for each in self._sent.values() if each.target.place == place)  # type: ignore[union-attr]
-                self._fail(lost, DRPCError.FAILED_REQUEST, _LOST)
+                for each in self._sent.values():
+                    if each.target and each.target.place == place:
+                        each.lost_at = min(each.lost_at, monotonic() + _LAST_WORDS_SECS)
         if self._rewire:
             self._rewire = False
             for place in targets.keys() - self._lines.keys():
@@ -281,7 +293,9 @@ class Caller:
 
     def _expire(self, now: float) -> None:
         for pending in [*self._waiting, *self._sent.values()]:
-            if now >= pending.began + pending.secs:
+            if now >= pending.lost_at:
+                self._fail([pending], DRPCError.FAILED_REQUEST, _LOST)
+            elif now >= pending.began + pending.secs:
                 what = "No worker took it" if pending in self._waiting else "No answer came"
                 message = f"{what} within {pending.secs:g} s."
                 self._fail([pending], DRPCError.SERVER_TIMEOUT, message)

@@ -8,7 +8,7 @@ from pystorm.cluster.tables import Tables
 from pystorm.topology.errors import DRPCError, did_you_mean
 
 _Running = Sequence[tuple[TopologyRecord, Assignment | None]]
-_SERVING = Status.ACTIVE, Status.REBALANCING
+_SERVING = Status.ACTIVE, Status.REBALANCING, Status.REPLACING
 
 
 def locate(tables: Tables, wanted: Sequence[Addressee]) -> list[Route]:

@@ -95,6 +95,7 @@ class LocalCluster(Control):
         self._operations = LocalOperations(
             self._master, self._changed, self._config, self._folder, self._supervisor.observe
         )
+        store.watch(self._operations.calls.reroute)
         self._log = LocalLog(local_logs(self._folder), settings)
         self._sampler = Loop("Sampling figures", self._operations.monitor.sample, SAMPLE_SECS)
         self._sampler.start()

@@ -1,6 +1,7 @@
 import os
 import signal
 import time
+from threading import Event
 
 import pytest
 
@@ -209,6 +210,28 @@ def test_no_request_fails_through_an_upgrade(cluster, pool):
     assert cluster.drpc("exclaim") == "!!!"
     upgrade = pool.submit(cluster.submit, "test", exclamation(Asking()), replace=True)
     wait_for(lambda: cluster.drpc("exclaim", timeout=30) == "?")
+    upgrade.result(30)
+
+
+def test_a_request_that_comes_during_an_upgrades_drain_waits_for_the_new_version(cluster, pool):
+    held, release = Event(), Event()
+
+    class Holding(Exclaim):
+        def process(self, tup):
+            held.set()
+            release.wait(30)
+            self.emit(["old", tup.values[1], None])
+
+    cluster.submit("test", exclamation(Holding()))
+    first = pool.submit(cluster.drpc, "exclaim")
+    wait_for(held.is_set)
+    upgrade = pool.submit(cluster.submit, "test", exclamation(), replace=True)
+    wait_for(lambda: cluster.describe("test")["status"] == "REPLACING")
+    wait_for(lambda: "No worker took it" in refusal(cluster.drpc, "exclaim", timeout=0.3).message)
+    second = pool.submit(cluster.drpc, "exclaim")
+    release.set()
+
+    assert (first.result(30), second.result(30)) == ("old", "!!!")
     upgrade.result(30)
 
 
