@@ -7,6 +7,7 @@ All entries are in `hot` until they outgrow it. From then on all are in the spil
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import islice
+from sys import getsizeof
 from typing import Any, Final, NoReturn
 
 from pystorm.engine.checkpoints import Segment
@@ -18,8 +19,11 @@ from pystorm.topology.errors import EmitError
 GONE: Final = object()
 """In place of the value of a key that is absent or deleted."""
 
-# About what an entry takes in memory: a fixed part, and a multiple of its encoded size.
-_ENTRY_BYTES, _SWELLING = 140, 5
+# About what an entry takes in memory: its places in dicts, and its key and value. Python tells the
+# size of a flat object. Others are taken to be a multiple of their encoded size.
+_PLACES_BYTES, _SWELLING = 140, 5
+_FLAT = frozenset([str, bytes, int, float, bool, type(None)])
+_SAMPLE = 100
 _CHUNK_BYTES = 1 << 20
 _MOST_PER_CHUNK = 10_000
 # Entries are taken to be large until some have been measured.
@@ -43,11 +47,12 @@ class Table:
         """Once spilled, this is kept up only if someone has asked."""
         self._sweep: Iterator[Chunk] | None = None
         self._settled = 0
-        self._measured = self._measured_bytes = 0.0
+        self._measured = 0.0
         self._entry_bytes = _FIRST_ENTRY_BYTES
+        self._objects_bytes = _SWELLING * _FIRST_ENTRY_BYTES
         self.room = 0
         """How many entries fit in memory. A quarter of that may be changed and not yet encoded."""
-        self._size_up(0, 0)
+        self._size_up(Chunk((), (), None), 0)
 
     @property
     def spilled(self) -> bool:
@@ -166,8 +171,8 @@ class Table:
         chunk = chunk._replace(stamps=stamps)
         if size is None:
             self._journal(chunk)
-        elif chunk.keys:
-            self._size_up(len(chunk.keys), size)
+        else:
+            self._size_up(chunk, size)
         if self._spill:
             self._spill.apply(chunk)
             return
@@ -232,18 +237,28 @@ class Table:
             key = next((pair[0] for pair in pairs if not _can_travel(list(pair))), None)
             self._fatal(f"its state under the key {key!r} cannot be saved: {error}")
         self._chain.add(data, len(chunk.keys) + len(chunk.gone))
-        if chunk.keys:
-            self._size_up(len(chunk.keys), len(data))
+        self._size_up(chunk, len(data))
 
-    def _size_up(self, entries: int, size: int) -> None:
-        """The mean size is over about as many entries as there are, the latest counting most."""
-        if entries:
+    def _size_up(self, chunk: Chunk, size: int) -> None:
+        """The mean sizes are over about as many entries as there are, the latest counting most."""
+        if entries := len(chunk.keys):
             keep = min(1.0, len(self.hot) / (self._measured + entries))
             self._measured = self._measured * keep + entries
-            self._measured_bytes = self._measured_bytes * keep + size
-            self._entry_bytes = self._measured_bytes / self._measured
-        self.room = int(self._memory_bytes / (_ENTRY_BYTES + _SWELLING * self._entry_bytes)) + 1
+            weight, encoded = entries / self._measured, size / entries
+            self._entry_bytes += weight * (encoded - self._entry_bytes)
+            self._objects_bytes += weight * (_in_memory(chunk, encoded) - self._objects_bytes)
+        self.room = int(self._memory_bytes / (_PLACES_BYTES + self._objects_bytes)) + 1
         self._per_chunk = min(int(_CHUNK_BYTES / self._entry_bytes) + 1, _MOST_PER_CHUNK)
+
+
+def _in_memory(chunk: Chunk, encoded: float) -> float:
+    """The mean size of a key with its value."""
+    if not _FLAT.issuperset(map(type, [*chunk.keys, *chunk.values])):
+        return _SWELLING * encoded
+    step = len(chunk.keys) // _SAMPLE + 1
+    keys, values = chunk.keys[::step], chunk.values[::step]
+    # The sample may miss a few large ones.
+    return max(sum(map(getsizeof, [*keys, *values])) / len(keys), encoded)
 
 
 def _growth(changes: Mapping[Any, Any], before: Callable[[Any], Any]) -> int:

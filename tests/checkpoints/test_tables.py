@@ -244,8 +244,19 @@ def test_popping_every_item_lists_the_keys_once(monkeypatch, memory_bytes):
 
 
 def test_large_values_are_measured_before_they_fill_memory():
-    rig, value = Rig(256 << 20), bytes(1 << 20)
+    rig, value = Rig(96 << 20), bytes(1 << 20)
     for key in range(100):
         rig.state[key] = value
         rig.state.after_calls()
     assert rig.state.table.spilled
+
+
+@pytest.mark.parametrize(("start", "spills"), [("a", False), ("\N{ROCKET}", True)])
+def test_text_counts_for_the_memory_that_it_takes(start, spills):
+    """One wide character makes each of a string's characters take four bytes."""
+    rig = Rig(2 << 20)
+    for key in range(1000):
+        rig.state[key] = start + "x" * 1000
+        rig.state.after_calls()
+    rig.checkpoint()
+    assert rig.state.table.spilled == spills
