@@ -15,12 +15,11 @@ import pyarrow as pa
 from aiokafka import codec
 
 from pystorm.connectors.kafka.cluster import Partition, describe
-from pystorm.connectors.kafka.records import Fetched
+from pystorm.connectors.kafka.records import BEFORE_LENGTH_ENDS, Fetched
 from pystorm.topology.errors import Halt
 
 # Base offset, length, format version, attributes, first and greatest timestamp, record count.
 _HEADER = struct.Struct(">qi4xb4xh4xqq14xi")
-_BEFORE_LENGTH_ENDS = 12
 _CODECS: list[Any] = [
     memoryview,
     codec.gzip_decode,
@@ -72,7 +71,7 @@ def _unpacked(fetched: Fetched) -> Iterator[tuple[list[tuple[int, ...]], bytes]]
         header = base, length, version, attributes, _, _, count = _HEADER.unpack_from(data, at)
         if version != 2:
             raise ValueError("it has the format of Kafka 0.10 or older")
-        body = data[at + _HEADER.size : (at := at + _BEFORE_LENGTH_ENDS + length)]
+        body = data[at + _HEADER.size : (at := at + BEFORE_LENGTH_ENDS + length)]
         if base in wanted and base < fetched.next_offset and count:
             headers.append(header)
             bodies.append(_CODECS[attributes & _CODEC_BITS](body))

@@ -1,5 +1,6 @@
 """Turns the bytes of a fetch into the records that a reader may see, in columns. No I/O."""
 
+import struct
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -7,12 +8,16 @@ from itertools import chain, islice
 from operator import attrgetter
 from typing import Any, NamedTuple
 
+import google_crc32c
 from aiokafka.record.memory_records import MemoryRecords
 
 from pystorm.connectors.kafka.cluster import Partition, describe
 
 _OFFSET = attrgetter("offset")
 _LOG_APPEND_TIME = 1
+# A batch's length, which counts from its own end, its format version, and its checksum.
+_ENVELOPE = struct.Struct(">8xi4xbI")
+BEFORE_LENGTH_ENDS = 12
 _MOST_UNPACKED_BYTES = 4 << 20
 
 
@@ -51,10 +56,13 @@ class Fetched:
         self._ahead: list[Any] = []
         """The next record of the first batch, which shows that it has more."""
         upcoming = sorted(aborted, key=lambda each: each[1], reverse=True)
-        aborting = set()
+        aborting, at = set(), 0
         # The broker may cut the last batch short, and then it is not returned here.
         for batch in iter(MemoryRecords(data).next_batch, None):
-            if not batch.validate_crc():
+            length, version, crc = _ENVELOPE.unpack_from(data, at)
+            covered = data[at + _ENVELOPE.size : (at := at + BEFORE_LENGTH_ENDS + length)]
+            # aiokafka's own CRC-32C takes ten times as long.
+            if not (google_crc32c.value(covered) == crc if version == 2 else batch.validate_crc()):
                 raise ConnectionError(
                     f"Kafka sent damaged data for {describe(partition)}, "
                     f"at offset {self.next_offset}."
