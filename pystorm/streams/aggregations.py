@@ -68,7 +68,7 @@ class Aggregation:
 
 class _Count(Aggregation):
     def __init__(self) -> None:
-        super().__init__("count", lambda _: 1, lambda count, _: count + 1, operator.add, empty=int)
+        super().__init__("count", lambda _: 1, lambda n, _: n + 1, operator.add, lambda _: 1, int)
 
     def new_table(self) -> dict[Any, Any]:
         return Counter()

@@ -25,7 +25,7 @@ from pystorm.topology.builder import BoltInputs, TopologyBuilder
 from pystorm.topology.components import DEFAULT_STREAM, Bolt
 from pystorm.topology.errors import InvalidTopology
 from pystorm.topology.retry import Retry
-from pystorm.windows.kinds import CountWindow, Sliding
+from pystorm.windows.kinds import CountWindow, Sliding, goes_by_event_time
 
 _CHANGELOG_SECS = 0.05
 _ONLY_WIRING = "merge", "arm", "repartition", "state_query", "updates", "final"
@@ -168,7 +168,8 @@ class Compiler:
             outlet: outlets.Outlet = outlets.CombinedByWindow(node.step, aggregation, window)
             bolt = CellBolt(node.step, aggregation, window)
         else:
-            outlet = outlets.Keyed(node.step, of=aggregation.of)
+            kind = outlets.KeyedOnTime if goes_by_event_time(window) else outlets.Keyed
+            outlet = kind(node.step, of=aggregation.of)
             bolt = FoldedWindows(node.step, aggregation, window)
         keyed = node.step.function is not outlets.no_key
         return self._stateful(node, bolt, [self._fuse(node.inputs[0], outlet)], keyed)[0]

@@ -178,7 +178,8 @@ class FoldedWindows(WindowedBolt):
         try:
             # A value that cannot be folded must fail now, and not take its windows with it.
             if self.aggregation.merge:
-                self.aggregation.start(deepcopy(tup.values.value))
+                value = tup.values.value
+                self.aggregation.start(value if type(value) in (int, float) else deepcopy(value))
         except Exception as error:
             raise self.step.blame(error) from error.__cause__
         super().process(tup)

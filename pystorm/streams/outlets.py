@@ -99,11 +99,23 @@ class Keyed(Outlet):
         return flow.keys, values
 
 
+class KeyedOnTime(Keyed):
+    """Turns late items away here, where a dead letter can still have the whole of one."""
+
+    def take(self, bolt: Bolt, flow: Flow) -> None:
+        if flow.times and min(flow.times) < (reached := bolt.watermark):
+            behind = {
+                index: late(at, reached) for index, at in enumerate(flow.times) if at < reached
+            }
+            flow.drop(self.step, behind)
+        super().take(bolt, flow)
+
+
 class Combined(Keyed):
     """Folds the items of each key, and sends the accumulators."""
 
     def __init__(self, step: Step, aggregation: Aggregation) -> None:
-        super().__init__(step, PARTIALS, aggregation.of)
+        super().__init__(step, PARTIALS, None if aggregation.kind == "count" else aggregation.of)
         self._aggregation = aggregation
         self._any_sent = False
         self._gathered: dict[tuple[int, ...], dict[Any, Any]] = {}
@@ -213,7 +225,7 @@ def branch_stream(number: int) -> str:
     return f"branch-{number + 1}"
 
 
-def late(at: float, watermark: float) -> Reject:
+def late(at: float, watermark: float) -> Exception:
     return Reject(
         f"It is late: its time is {at}, and the watermark is {watermark}. Raise EventTime's lag."
     )

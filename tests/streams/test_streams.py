@@ -463,3 +463,17 @@ def test_unnamed_aggregates_that_swap_places_do_not_swap_state(cluster):
     with pytest.raises(TopologyFailed, match=r"'count-1of2', which has moved to .* 'count-2of2'"):
         finish(cluster, counting(len, first))
     finish(cluster, counting(len, first, names=["count-2of2", "count-1of2"]))
+
+
+def test_a_count_of_sessions_sends_no_item_on_but_a_late_one_is_kept_whole():
+    streams = StreamBuilder(1)
+    visits = streams.new_stream(Rows([], ["user", "at"]), EventTime("at")).name("visits")
+    stuck = visits.map(lambda visit: visit if visit.at == 5 else [visit.user, object()])
+    stuck.key_by(lambda visit: visit[0]).window(Session(10)).count().name("sessions")
+    with Harness(streams.build()) as harness:
+        harness.send("visits", ["ann", 100])
+        harness.advance_watermark(200)
+        harness.send("visits", ["ann", 5])
+        assert harness.output("sessions") == [("ann", 100, 110, 1)]
+        [letter] = harness.dead_letters
+        assert "is late" in letter.error and letter.shown == "('ann', 5)"
