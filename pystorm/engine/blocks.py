@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw, Struct
 
-from pystorm.engine.values import pack, unpack, unpack_much
+from pystorm.engine.values import pack, pack_each, unpack, unpack_much
 from pystorm.topology.tuples import Root
 
 _split = msgspec.msgpack.Decoder(list[Raw]).decode
@@ -35,6 +35,14 @@ class Packed(Sequence[Any]):
 
     def __iter__(self) -> Iterator[Raw]:
         return iter(self.values)
+
+
+class Lent(Packed):
+    """The same, of a loan."""
+
+    @cached_property
+    def values(self) -> list[Raw]:
+        return list(map(Raw, pack_each(unpack_much(self.whole))))
 
 
 _encode = msgspec.msgpack.Encoder(enc_hook=attrgetter("whole")).encode
@@ -90,7 +98,7 @@ class Block(Struct, gc=False):
         pick: Any = itemgetter(rows) if isinstance(rows, slice) else itemgetter(*rows)
         return Block(
             self.stream,
-            [pick(each.values if type(each) is Packed else each) for each in self.columns],
+            [pick(each.values if isinstance(each, Packed) else each) for each in self.columns],
             self.roots if self.one_root else pick(self.roots),
             self.order and pick(self.order),
             self.targets and pick(self.targets),
@@ -139,7 +147,7 @@ class Block(Struct, gc=False):
 
 def decoded(column: Sequence[Any]) -> Sequence[Any]:
     """The values of a captured column."""
-    if type(column) is Packed or Raw in set(map(type, column)):
+    if isinstance(column, Packed) or Raw in set(map(type, column)):
         return unpack_much(encode_values(column))  # type: ignore[no-any-return]
     return column
 

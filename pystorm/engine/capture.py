@@ -5,18 +5,21 @@ Any thread may call in, with no lock, while another takes rows out: each row lan
 row whose emit had already looked up the old list.
 """
 
+from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 from msgspec import Raw
 
-from pystorm.engine.blocks import Block, Entry, Packed, blocks_of
+from pystorm.engine.blocks import Block, Entry, Lent, Packed, blocks_of
 from pystorm.engine.lanes import Lanes
-from pystorm.engine.values import pack, pack_column, pack_each
+from pystorm.engine.loans import Loan
+from pystorm.engine.values import pack, pack_column, pack_each, pack_loan
 from pystorm.topology.components import DEFAULT_STREAM
 from pystorm.topology.errors import EmitError, did_you_mean
 from pystorm.topology.groupings import GroupingKind
 from pystorm.topology.limits import MAX_TUPLE_BYTES
+from pystorm.topology.parsed import Parsed
 from pystorm.topology.plan import Plan, StreamPlan
 
 FIXED = frozenset([int, float, bool, type(None)])
@@ -25,6 +28,7 @@ TEXT = frozenset([str, bytes])
 SHORT = 1024
 """Text from this length up is weighed, so that buffers are bounded in bytes too."""
 _FEW = 8
+_OPEN_LOANS = 4
 _MOST_PACKED_BYTES = MAX_TUPLE_BYTES // 4
 """A column that is packed whole counts, against the limit of a tuple, as if it were one value."""
 _PLAIN = FIXED | TEXT
@@ -67,6 +71,9 @@ class Capture:
             stream = self.streams[edge.stream]
             stream.addressed |= edge.grouping is GroupingKind.CUSTOM
             stream.logged |= stream.addressed or bolts.count(bolt.id) > 1
+        # A column that has to be divided, or kept for a replay, is better off encoded.
+        forwards = [edge.grouping for _, edge in subscriptions] == [GroupingKind.FORWARD]
+        self._loans = deque[Loan](maxlen=_OPEN_LOANS) if forwards and plan.checkpointed else None
 
     def stream(self, name: str | None) -> OutStream:
         try:
@@ -134,7 +141,7 @@ class Capture:
         frozen, weight, widest = [], 0, 0
         for column in columns:
             try:
-                values, sizes = _freeze_column(column)
+                values, sizes = self._lend(column) or _freeze_column(column)
             except EmitError:
                 return None
             frozen.append(values)
@@ -144,6 +151,15 @@ class Capture:
             return None
         self.weight += weight
         return frozen
+
+    def _lend(self, column: list[Any]) -> tuple[Lent, list[int]] | None:
+        if self._loans is None or type(column) is not Parsed or len(column) <= _FEW:
+            return None
+        data = pack_loan(loan := Loan(column), column.texts)
+        if data is None or len(data) > _MOST_PACKED_BYTES:
+            return None
+        self._loans.append(loan)
+        return Lent(data, len(column)), [len(data)]
 
     def __bool__(self) -> bool:
         return any(self._all) or bool(self.lanes and self.lanes.cells())
@@ -194,6 +210,10 @@ class Capture:
             f"{self._component!r} cannot emit field {stream.fields[index]!r} on stream "
             f"{stream.name!r}: {problem}."
         )
+
+
+def as_lists(columns: Iterable[Any]) -> list[list[Any]]:
+    return [column if type(column) is Parsed else list(column) for column in columns]
 
 
 def _freeze_column(column: list[Any]) -> tuple[Sequence[Any], list[int]]:

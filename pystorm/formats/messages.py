@@ -13,6 +13,7 @@ import msgspec
 
 from pystorm.formats.lines import json_encoder
 from pystorm.topology.errors import Halt, InvalidTopology
+from pystorm.topology.parsed import Parsed
 from pystorm.topology.retry import Reject
 from pystorm.topology.secret import Secret
 
@@ -98,7 +99,8 @@ class _Part:
 
         def decode_all(column: Sequence[Any], undecodable: Undecodable) -> list[Any]:
             try:
-                return _each(decode, column)
+                values = _each(decode, column)
+                return Parsed(values, column) if self.format == "json" and all(column) else values
             except (ConnectionError, Halt):
                 raise
             except Exception:

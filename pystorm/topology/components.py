@@ -259,6 +259,8 @@ class Bolt(Component):
     """The most rows in a call of `process_rows`, `process_columns` or `process_arrow`."""
     batch_wait: float | timedelta = 0
     """How long rows wait for a batch to fill."""
+    watermarks_wait = False
+    """A watermark does not cut a batch short. It takes effect after the rows gathered with it."""
     keeps_timestamps = False
     """Those hooks pass `timestamps()` on themselves, so a call may have rows of several times."""
     gather_secs: float | None = None

@@ -17,7 +17,7 @@ from typing import Any, Final
 
 from pystorm.cluster.messages import TaskStats
 from pystorm.engine.blocks import Block, Entry
-from pystorm.engine.capture import Capture, OutStream
+from pystorm.engine.capture import Capture, OutStream, as_lists
 from pystorm.engine.frames import Credit, Mail
 from pystorm.engine.outbox import Outbox
 from pystorm.engine.tally import Tally
@@ -195,7 +195,7 @@ class Emitter(ABC):
 
         Returns how many there were.
         """
-        lists = [list(column) for column in columns]
+        lists = as_lists(columns)
         if len(lists) != out.width or len(counts := set(map(len, lists))) != 1:
             raise EmitError(
                 f"{self.me.id!r} emitted columns of {list(map(len, lists))} values, but stream "

@@ -55,7 +55,7 @@ class Feed(SelectBolt):
             bad += self._letters(batch)
             table = table.filter(pc.invert(unfit))
         if self._combine and len(table):
-            table = self._evaluator.database.query(self._combine, **{ROWS: table})
+            table = self._evaluator.database.again(self._combine, ROWS, table)
         for values, reason in bad:
             self.dead_letter(values, reason)
         if len(table):
@@ -136,6 +136,8 @@ class Lookup(Query, StatefulBolt):
     """The same, with whole tables to read. They arrive before the first row of the stream."""
 
     resumes = False
+    # Each call builds the join's hash table anew.
+    batch_wait = 0.02
 
     def __init__(self, *arguments: Any, tables: Mapping[str, pa.Schema], **named: Any) -> None:
         super().__init__(*arguments, **named)

@@ -18,8 +18,8 @@ class SelectBolt(ArrowBolt):
 
     # Under load, sources send large batches anyway.
     batch_wait: float = 0
-    # Rows carry their time in a column, so there is no need to cut batches by the engine's.
-    keeps_timestamps = True
+    # Rows carry their time and watermark in columns, so there is no need to cut batches by these.
+    keeps_timestamps = watermarks_wait = True
 
     def __init__(self, selects: Sequence[Select], environment: Environment, schema: Any) -> None:
         self._selects, self._environment, self.schema = selects, environment, schema

@@ -27,6 +27,8 @@ class CheckpointedBolt(GuardedBolt):
         template: Any = self._declared.template
         self._gather_secs = inf if template.gather_secs is None else template.gather_secs
         self._has_memory = self._introduced = False
+        self._marks_wait = template.watermarks_wait
+        self._waiting_marks: dict[int, Mark] = {}
 
     def step(self, now: float) -> float:
         if not self._introduced:
@@ -133,6 +135,10 @@ class CheckpointedBolt(GuardedBolt):
             return super()._consume(frame, began) if frame.kind is Kind.DATA else began
         if self._alignment.defers(frame):
             return began
+        gathering = self._marks_wait and self._batches and self._batches.frames
+        if frame.kind is Kind.WATERMARK and gathering:
+            self._waiting_marks[frame.source] = Mark(*frame.marks)
+            return began
         if frame.kind is not Kind.DATA:
             self._run_batches()
         if frame.kind is Kind.DATA:
@@ -153,6 +159,13 @@ class CheckpointedBolt(GuardedBolt):
                 self._time.input.ended(frame.source)
                 self.bell.ring()
         return super()._consume(frame, began)
+
+    def _run_batches(self) -> float:
+        now = super()._run_batches()
+        while self._waiting_marks:
+            self._time.input.heard(*self._waiting_marks.popitem())
+            self.bell.ring()
+        return now
 
     def _consider_ending(self, now: float) -> float:
         return inf if self.transient else super()._consider_ending(now)

@@ -1,0 +1,98 @@
+"""Parsed columns that are lent to the next bolt, and watermarks that wait for a batch."""
+
+import json
+
+import pytest
+
+from pystorm import Bolt, EventTime, Spout, TopologyBuilder
+from pystorm.topology.parsed import Parsed
+from stateful import QUICK
+from support import Feeder, Shared, finish, wait_for
+
+TEXTS = [json.dumps({"n": n, "tags": ["é", None, 2**70, 0.5]}).encode() for n in range(20)]
+
+
+class Parsing(Spout):
+    outputs = ["at", "value"]
+
+    def __init__(self, texts, times=None):
+        self.texts, self.times, self.made = texts, times or [1] * len(texts), Shared()
+
+    def next_tuple(self):
+        self.made[:] = map(json.loads, self.texts)
+        self.emit_columns([self.times, Parsed(self.made, self.texts)])
+        self.finish()
+
+
+class Taking(Bolt):
+    def __init__(self, spoils=False):
+        self.spoils, self.seen = spoils, Shared()
+
+    def process_columns(self, columns):
+        if self.spoils:
+            self.spoils = False
+            columns.value[0].clear()
+            raise ValueError("once")
+        self.seen += columns.value
+
+
+def forwarded(spout, bolt, **options):
+    builder = TopologyBuilder()
+    builder.set_spout("source", spout, **options)
+    builder.set_bolt("bolt", bolt).forward_grouping("source")
+    return builder.create_topology(QUICK | {"topology.guarantee": "exactly-once"})
+
+
+def test_the_next_bolt_gets_the_very_objects(cluster):
+    finish(cluster, forwarded(spout := Parsing(TEXTS), bolt := Taking()))
+    assert list(map(id, bolt.seen)) == list(map(id, spout.made))
+
+
+def test_a_retry_does_not_see_what_the_failed_call_changed(cluster):
+    finish(cluster, forwarded(Parsing(TEXTS), bolt := Taking(spoils=True)))
+    assert bolt.seen == list(map(json.loads, TEXTS))
+
+
+def test_a_lent_column_can_lose_a_row(cluster):
+    spout = Parsing(TEXTS, [None, *range(19)])
+    finish(cluster, forwarded(spout, bolt := Taking(), event_time=EventTime("at")))
+    assert bolt.seen == list(map(json.loads, TEXTS[1:]))
+
+
+def test_a_value_that_is_too_deep_is_refused_as_any_other(cluster):
+    class Deep(Parsing):
+        def next_tuple(self):
+            deep = []
+            for _ in range(1100):
+                deep = [deep]
+            texts = [b"[" * 1101 + b"]" * 1101] * 20
+            self.emit_columns([self.times, Parsed([deep] * 20, texts)])
+            self.finish()
+
+    with pytest.raises(Exception, match="nested too deeply"):
+        finish(cluster, forwarded(Deep(TEXTS), Taking()))
+
+
+def test_a_watermark_that_waits_takes_effect_after_the_rows_before_it(cluster):
+    class Gathering(Bolt):
+        watermarks_wait = keeps_timestamps = True
+        batch_size, batch_wait = 3, 3600
+        events = Shared()
+
+        def process_columns(self, columns):
+            self.events.append(columns.value)
+
+        def on_watermark(self, at):
+            self.events.append(at)
+
+    builder = TopologyBuilder()
+    builder.set_spout("source", spout := Feeder(), event_time=EventTime("value"))
+    builder.set_bolt("bolt", Gathering()).forward_grouping("source")
+    cluster.submit(
+        "test", builder.create_topology({"topology.state.checkpoint.interval.ms": 60_000})
+    )
+    for at in (1, 2, 3):
+        spout.queue.append(at)
+        wait_for(lambda at=at: cluster.describe("test")["watermarks"].get("source") == at)
+    wait_for(lambda: 3 in Gathering.events)
+    assert Gathering.events[0] == [1, 2, 3]
