@@ -244,7 +244,7 @@ def test_popping_every_item_lists_the_keys_once(monkeypatch, memory_bytes):
 
 
 def test_large_values_are_measured_before_they_fill_memory():
-    rig, value = Rig(96 << 20), bytes(1 << 20)
+    rig, value = Rig(64 << 20), bytes(1 << 20)
     for key in range(100):
         rig.state[key] = value
         rig.state.after_calls()
