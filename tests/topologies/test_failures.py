@@ -542,7 +542,8 @@ def test_bad_tuples_at_the_end_are_dead_letters_up_to_a_limit(
 
 
 @pytest.mark.parametrize("hook", ["process", "process_rows"])
-def test_an_error_that_is_falsy_is_an_error(hook):
+@pytest.mark.parametrize("config", [{}, {"topology.guarantee": "exactly-once"}])
+def test_an_error_that_is_falsy_is_an_error(hook, config):
     class Problems(Exception):
         def __len__(self):
             return 0
@@ -551,7 +552,7 @@ def test_an_error_that_is_falsy_is_an_error(hook):
         raise Problems("none listed")
 
     bolt = type("Refuses", (Bolt,), {hook: refuse, "retry": Retry(attempts=2, backoff=0)})
-    result = run(chain(numbers(1), bolt()), raise_errors=False)
+    result = run(chain(numbers(1), bolt(), config=config), raise_errors=False)
 
     [letter] = result.dead_letters
     assert letter.error.endswith("Problems: none listed")

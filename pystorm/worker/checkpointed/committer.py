@@ -50,7 +50,7 @@ class Committer:
         def call() -> None:
             results.append(task.call(getattr(task.component, hook))(*arguments))
 
-        if error := task.calls.attempt(call):
+        if (error := task.calls.attempt(call)) is not None:
             task.give_up(error, f"raised in {hook}")
             raise Stopping
         return results[0]

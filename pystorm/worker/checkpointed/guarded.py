@@ -113,7 +113,7 @@ class GuardedBolt(Member, BoltTask):
             first = error
         else:
             return
-        if last := self._persist(once, first):
+        if (last := self._persist(once, first)) is not None:
             raise last from last.__cause__
 
     def turn_key(self, tup: Tuple) -> Hashable:
@@ -241,7 +241,7 @@ class GuardedBolt(Member, BoltTask):
         behind = self._time.held_at < self._time.watermark and not self.end_sent
         if (behind or self._gathered_since is not None) and self.component is not None:
             self._gathered_since = None
-            if error := self.aside("emit_gathered", (), self.present()):
+            if (error := self.aside("emit_gathered", (), self.present())) is not None:
                 self.give_up(error, "raised in emit_gathered")
                 raise Stopping
             if behind:
@@ -266,7 +266,7 @@ class GuardedBolt(Member, BoltTask):
                 and not self.is_request(tup.component)
             ):
                 error = self._persist(partial(self._process_again, tup), error)
-            if error:
+            if error is not None:
                 self._reopen(tup)
                 self.raised(tup, error)
 
@@ -275,7 +275,7 @@ class GuardedBolt(Member, BoltTask):
         So those wait in the queue, and others pass them."""
         if self.calls.has_been_in_vain(error):
             return error  # type: ignore[no-any-return]
-        if last := self.calls.persist(call, error):
+        if (last := self.calls.persist(call, error)) is not None:
             self._failures.exhausted.add(id(last))
         return last
 
@@ -291,7 +291,7 @@ class GuardedBolt(Member, BoltTask):
 
     def _without_input(self, hook: str, *arguments: Any) -> Any:
         if hook in ("process_tick", "on_signal"):
-            if error := self.aside(hook, arguments, self.present()):
+            if (error := self.aside(hook, arguments, self.present())) is not None:
                 raise error
             return None
         self._no_input._origin.times = [self.present()]

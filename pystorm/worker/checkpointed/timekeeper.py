@@ -45,7 +45,7 @@ class Timekeeper:
                 task.stats.watermark = self.last_finite = at
             self.fire(True, at, before)
             heeds = defines(task.component, "on_watermark") and not (at == inf and task.settled)
-            if heeds and (error := task.aside("on_watermark", (at,), task.present())):
+            if heeds and (error := task.aside("on_watermark", (at,), task.present())) is not None:
                 task.give_up(error, "raised in on_watermark")
         self.pass_on()
 
@@ -78,7 +78,11 @@ class Timekeeper:
         self.watermark = inf
         for event_time in (True, False):
             self.fire(event_time, inf, self.last_finite)
-        if self._last_error and not self.any_fired and not isinstance(self._last_error, Reject):
+        if (
+            self._last_error is not None
+            and not self.any_fired
+            and not isinstance(self._last_error, Reject)
+        ):
             self._task.give_up(self._last_error, "raised on every timer")
 
     def fire(self, event_time: bool, until: float, earliest: float) -> None:
@@ -91,7 +95,7 @@ class Timekeeper:
             if task.stopping:
                 raise Stopping
             time = max(float(at), earliest) if event_time and at < inf else task.present()
-            if error := task.aside("on_timer", (key, at), time, key):
+            if (error := task.aside("on_timer", (key, at), time, key)) is not None:
                 self._failed(key, at, time, error)
             else:
                 self._failed_in_a_row, self.any_fired = 0, True
@@ -104,5 +108,5 @@ class Timekeeper:
                 task.give_up(error, "keeps raising in a timer")
                 task.pause(0)
             task.report(error)
-        if again := task.aside("on_timer_failed", (key, at, error), time, key):
+        if (again := task.aside("on_timer_failed", (key, at, error), time, key)) is not None:
             task.give_up(again, "raised in on_timer_failed")
