@@ -1,6 +1,5 @@
 """Runs a Flume agent on a local cluster of threads, through reloads, until it is stopped."""
 
-import gc
 import logging
 import time
 from collections.abc import Callable, Collection, Sized
@@ -17,7 +16,7 @@ from pystorm.local.cluster import LocalCluster
 from pystorm.state.dead_letters import DeadLetters
 from pystorm.topology.errors import NotAlive, PystormError
 from pystorm.topology.settings import read_settings
-from pystorm.worker.host import GC_THRESHOLDS
+from pystorm.worker.allocation import tune_allocation
 
 logger = logging.getLogger("pystorm.flume")
 
@@ -50,7 +49,7 @@ def run_agent(
 ) -> None:
     settings = read_settings(config)
     logging.getLogger().setLevel(settings.log_level.upper())
-    gc.set_threshold(*GC_THRESHOLDS)
+    tune_allocation()
     DeadLetters(settings.state_store, plan.name).create()
     with ExitStack() as stack:
         stack.enter_context(local_runs.named(plan.name))

@@ -11,7 +11,7 @@ from pystorm.cli.jar import ship, with_shipping
 from pystorm.cli.local import run_locally, with_run_options
 from pystorm.cli.options import Config, with_config, with_start
 from pystorm.cluster.bundle import find_project
-from pystorm.worker.host import GC_THRESHOLDS
+from pystorm.worker.allocation import tune_allocation
 
 _BRIEF_BYTES = 32 << 20
 _ONLY_LOCAL = "ui", "debug", "local_ttl"
@@ -44,7 +44,7 @@ def sql(
     It resumes from the last checkpoint under NAME.
     """
     # Loading the libraries is most of a small script's time, and leaves nothing to collect.
-    gc.set_threshold(*GC_THRESHOLDS)
+    tune_allocation()
     from pystorm.sql.storm.script import Script
 
     gc.freeze()

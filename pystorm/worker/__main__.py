@@ -19,7 +19,7 @@ from pystorm.cluster.log_folder import local_logs, worker_log
 from pystorm.cluster.messages import Launch, WorkerStatus
 from pystorm.topology.builder import Topology
 from pystorm.topology.settings import read_settings
-from pystorm.worker.host import GC_THRESHOLDS
+from pystorm.worker.allocation import tune_allocation
 from pystorm.worker.logs import STACK_SIGNAL, ErrorEcho, RollingOutput, log_to
 from pystorm.worker.worker import Surroundings, run_worker
 
@@ -28,7 +28,6 @@ from pystorm.worker.worker import Surroundings, run_worker
 _SWITCH_SECS = 0.0005
 _SWITCH_SECS_WHEN_BEHIND = 0.01
 _EXIT_SECS = 2.0
-_REUSED_BYTES = 12 << 20
 
 
 class OwnProcess(Surroundings):
@@ -39,10 +38,7 @@ class OwnProcess(Surroundings):
         self._output: RollingOutput | None = None
         self._failed = False
         sys.stdout.reconfigure(line_buffering=True, write_through=False, errors="backslashreplace")  # type: ignore[union-attr]
-        gc.set_threshold(*GC_THRESHOLDS)
-        # Once glibc has freed a block this large, it reuses the memory of smaller ones. It would
-        # else give each fetch and frame back to the kernel, and fault on every page of the next.
-        bytes(_REUSED_BYTES)
+        tune_allocation()
         faulthandler.enable()
         if self._site:
             # The handler needs no interpreter lock, so it works while a call holds that.

@@ -102,7 +102,7 @@ class BatchCalls:
         task = self._task
         if len(tuples) > 1 and tuples[0].stream == SET_ASIDE_STREAM:
             return sum(self.process([tup]) for tup in tuples) > 0
-        if (error := error or self.attempt(TupleBatch(tuples))) is None:
+        if error is None and (error := self.attempt(TupleBatch(tuples))) is None:
             return False
         half = len(tuples) // 2
         if not half or task.is_outage(error):

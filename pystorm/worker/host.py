@@ -18,8 +18,6 @@ from pystorm.worker.clock import Clock
 from pystorm.worker.desk import Desk
 
 FLUSH_SECS_WHEN_BEHIND = 0.02
-# Batches make short-lived objects by the thousand, and next to none of them form cycles.
-GC_THRESHOLDS = 50_000, 20, 100
 
 
 class Observer(Protocol):

@@ -159,7 +159,7 @@ class SourceTask(Task):
         call = self._call
         if call.done():
             self._call, self._cancel_at = None, inf
-            if not call.cancelled() and (error := call.exception()):
+            if not call.cancelled() and (error := call.exception()) is not None:
                 if not isinstance(error, Exception):
                     raise error
                 self.raised(error, "next_tuple")

@@ -1,0 +1,14 @@
+"""How a process that moves batches gets and frees its memory."""
+
+import gc
+
+_GC_THRESHOLDS = 50_000, 20, 100
+_REUSED_BYTES = 12 << 20
+
+
+def tune_allocation() -> None:
+    # Batches make short-lived objects by the thousand, and next to none of them form cycles.
+    gc.set_threshold(*_GC_THRESHOLDS)
+    # Once glibc has freed a block this large, it reuses the memory of smaller ones. Until then it
+    # gives each fetch and frame back to the kernel, and faults on every page of the next.
+    bytes(_REUSED_BYTES)
