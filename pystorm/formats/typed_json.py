@@ -5,7 +5,7 @@ it goes. An object that it refuses gets a closer look, which alone decides what 
 teaches the struct: a new key, another spelling, a number that comes as text.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import partial
@@ -22,6 +22,8 @@ from pystorm.formats.typed import Column, Faults, convert
 _MOST_KEYS = 500
 _MOST_LESSONS = 3
 """For each batch. Making a struct takes as long as a hundred closer looks."""
+_CACHED_BYTES = 256 << 10
+"""The objects of more would have left the processor's cache by the time they are read."""
 _BROKEN = (msgspec.DecodeError, UnicodeError, RecursionError, ArithmeticError)
 _NULL = Raw(b"null")
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -42,7 +44,7 @@ class JsonRows:
     def decode(self, messages: Sequence[bytes], faults: Faults) -> list[Any]:
         """The arrays have a row for each message, bad or not."""
         with suppress(*_BROKEN):
-            return self._arrays(list(map(self._decoder.decode, messages)), self._checked, faults)
+            return self._arrays([list(map(self._decoder.decode, messages))], self._checked, faults)
         rows, lessons = [], 0
         for at, message in enumerate(messages):
             try:
@@ -61,29 +63,31 @@ class JsonRows:
                 continue
             if lessons < _MOST_LESSONS and self._learn(members, keys, row):
                 lessons += 1
-        return self._arrays(rows, [None] * len(self._columns), faults)
+        return self._arrays([rows], [None] * len(self._columns), faults)
 
     def decode_lines(self, data: bytes) -> list[Any] | None:
         """None unless each line is an object that the struct knows, and fits."""
         faults: Faults = {}
         with suppress(*_BROKEN):
-            rows = self._decoder.decode_lines(data)
-            if len(rows) == _count_lines(data):
-                arrays = self._arrays(rows, self._checked, faults)
-                return None if faults else arrays
+            groups = map(self._decoder.decode_lines, _in_pieces(data))
+            arrays = self._arrays(groups, self._checked, faults)
+            if not faults and len(arrays[0]) == _count_lines(data):
+                return arrays
         return None
 
-    def _arrays(self, rows: list[Any], checked: Sequence[type | None], faults: Faults) -> list[Any]:
-        arrays = []
-        for column, get, sure in zip(self._columns, self._getters, checked, strict=True):
-            values = list(map(get, rows))
-            if column.is_json:
-                arrays.append(_json_texts(values, column, faults))
-            else:
-                arrays.append(
-                    pa.array(values, column.type) if sure else convert(values, column, faults)
-                )
-        return arrays
+    def _arrays(
+        self, groups: Iterable[list[Any]], checked: Sequence[type | None], faults: Faults
+    ) -> list[Any]:
+        columns = [(*each, list[Any]()) for each in zip(self._columns, checked, strict=True)]
+        for rows in groups:
+            for (column, sure, found), get in zip(columns, self._getters, strict=True):
+                found += [pa.array(list(map(get, rows)), column.type)] if sure else map(get, rows)
+        return [
+            pa.concat_arrays(found)
+            if sure
+            else (_json_texts if column.is_json else convert)(found, column, faults)
+            for column, sure, found in columns
+        ]
 
     def _learn(self, members: dict[str, Raw], keys: list[str | None], row: Any) -> bool:
         before = list(self._keys), list(self._checked), set(self._order)
@@ -166,6 +170,15 @@ def _json_texts(raws: list[Raw], column: Column, faults: Faults) -> Any:
         return pa.array(texts, pa.binary()).cast(pa.string())
     except pa.ArrowInvalid:
         return convert(texts, column._replace(is_json=False), faults)
+
+
+def _in_pieces(data: bytes) -> Iterator[memoryview]:
+    """At least one, of whole lines."""
+    start, view = 0, memoryview(data)
+    while end := data.find(b"\n", start + _CACHED_BYTES) + 1:
+        yield view[start:end]
+        start = end
+    yield view[start:]
 
 
 def _count_lines(data: bytes) -> int:
