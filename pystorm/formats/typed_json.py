@@ -22,7 +22,7 @@ from pystorm.formats.typed import Column, Faults, convert
 _MOST_KEYS = 500
 _MOST_LESSONS = 3
 """For each batch. Making a struct takes as long as a hundred closer looks."""
-_CACHED_BYTES = 256 << 10
+_CACHED_BYTES, _CACHED_MESSAGES = 256 << 10, 1024
 """The objects of more would have left the processor's cache by the time they are read."""
 _BROKEN = (msgspec.DecodeError, UnicodeError, RecursionError, ArithmeticError)
 _NULL = Raw(b"null")
@@ -44,7 +44,10 @@ class JsonRows:
     def decode(self, messages: Sequence[bytes], faults: Faults) -> list[Any]:
         """The arrays have a row for each message, bad or not."""
         with suppress(*_BROKEN):
-            return self._arrays([list(map(self._decoder.decode, messages))], self._checked, faults)
+            starts = range(0, len(messages) or 1, _CACHED_MESSAGES)
+            pieces = (messages[at : at + _CACHED_MESSAGES] for at in starts)
+            groups = (list(map(self._decoder.decode, piece)) for piece in pieces)
+            return self._arrays(groups, self._checked, faults)
         rows, lessons = [], 0
         for at, message in enumerate(messages):
             try:

@@ -23,8 +23,6 @@ from pystorm.topology.errors import Halt
 from pystorm.topology.limits import MAX_TUPLE_BYTES
 
 _MOST_MESSAGE_BYTES = MAX_TUPLE_BYTES // 2
-_CACHED_ROWS = 2048
-"""As objects, many more would leave the processor's cache, and take twice as long each."""
 
 
 class TopicSpout(KafkaSpout, ArrowSpout):
@@ -72,10 +70,9 @@ class TopicSpout(KafkaSpout, ArrowSpout):
         offsets = [] if self._checkpointed else run.offsets.to_pylist()
         ids = self._track(Records(run.partition, 0, offsets, [], [], [], []))
         faults: Faults = {}
-        starts = range(0, len(run.values), _CACHED_ROWS)
-        parts = [self._decode_part(run.values[at : at + _CACHED_ROWS], at, faults) for at in starts]
+        batch = self._decode_values(run.values, faults)
         kept = ids and [id for at, id in enumerate(ids) if at not in faults]
-        self.emit_arrow(pa.Table.from_batches(parts), kept)
+        self.emit_arrow(batch, kept)
         for at in sorted(faults):
             offset, value = run.offsets[at].as_py(), run.values[at].as_py()
             self.dead_letter(
@@ -84,17 +81,16 @@ class TopicSpout(KafkaSpout, ArrowSpout):
                 ids[at] if ids else None,
             )
 
-    def _decode_part(self, values: Any, first: int, faults: Faults) -> Any:
+    def _decode_values(self, values: Any, faults: Faults) -> Any:
         messages, own = values.to_pylist(), Faults()
         if values.null_count or values.nbytes > _MOST_MESSAGE_BYTES:
             for at, message in enumerate(messages):
                 if message is None or len(message) > _MOST_MESSAGE_BYTES:
                     own[at] = "has no value." if message is None else "is too large for a row."
                     messages[at] = b""
-        arrays = self._rows.decode(messages, found := Faults())
-        found |= own
-        faults |= {first + at: reason for at, reason in found.items()}
-        return pa.record_batch(without(arrays, found), names=[c.name for c in self._columns])
+        arrays = self._rows.decode(messages, faults)
+        faults |= own
+        return pa.record_batch(without(arrays, faults), names=[c.name for c in self._columns])
 
 
 class Key(NamedTuple):

@@ -14,7 +14,7 @@ from pystorm.sql.storm import select
 from pystorm.sql.storm.buckets import BUCKET
 from pystorm.sql.storm.clocks import WATERMARK
 from pystorm.sql.storm.feeds import Feed, Once, Query
-from pystorm.sql.storm.operator import Operator, Program
+from pystorm.sql.storm.operator import BATCH_WAIT, Operator, Program
 from pystorm.sql.storm.shelves import DUE
 from pystorm.sql.storm.times import Times
 from pystorm.sql.storm.wiring import Rows, Wiring
@@ -61,6 +61,7 @@ class Stages:
 
     def __init__(self, wiring: Wiring, sink: str) -> None:
         self.wiring, self._sink = wiring, sink
+        self._queries: dict[str, Query] = {}
 
     def name(self, kind: str) -> str:
         return self.wiring.name(f"{kind.replace(' ', '-')}-{self._sink}")
@@ -74,6 +75,8 @@ class Stages:
         if not rows.pending:
             rows = rows.then(select.Select({name: _field(name) for name in rows.fields}))
         id, made = self.name(kind), bolt(rows.pending, self.wiring.environment, rows.schema, **own)
+        if isinstance(made, Query):
+            self._queries[id] = made
         inputs = self.wiring.builder.set_bolt(id, made, rows.tasks, colocate_with=rows.component)
         inputs.forward_grouping(rows.component, rows.stream)
         return Rows(id, rows.tasks, tuple(made.outputs)), inputs
@@ -95,6 +98,9 @@ class Stages:
             fields = program.shelves[shelf].schema.names[:-1]
             how = {"keys": keys, "shelf": shelf, "timed": program.timed, "combine": combine}
             for rows in flow.branches:
+                # Its rows will wait in the operator anyway, so it may gather as long as a feed.
+                if query := self._queries.get(rows.component):
+                    query.batch_wait = BATCH_WAIT
                 feed, _ = self.after(rows, f"to {program.kind}", Feed, fields=fields, **how)
                 subscriptions.fields_grouping(feed.component, BUCKET)
         finite = all(each.flow.finite for each in inputs)
