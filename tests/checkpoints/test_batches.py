@@ -5,6 +5,7 @@ import json
 import pytest
 
 from pystorm import Bolt, EventTime, Spout, TopologyBuilder
+from pystorm.testing import Harness
 from pystorm.topology.parsed import Parsed
 from stateful import QUICK
 from support import Feeder, Shared, finish, wait_for
@@ -96,3 +97,20 @@ def test_a_watermark_that_waits_takes_effect_after_the_rows_before_it(cluster):
         wait_for(lambda at=at: cluster.describe("test")["watermarks"].get("source") == at)
     wait_for(lambda: 3 in Gathering.events)
     assert Gathering.events[0] == [1, 2, 3]
+
+
+def test_a_watermark_that_waits_is_in_the_checkpoint_that_follows_it():
+    class Marking(Bolt):
+        outputs = ["at"]
+        watermarks_wait = True
+        batch_wait = 3600
+
+        def process_columns(self, columns):
+            pass
+
+        def on_watermark(self, at):
+            self.emit([at])
+
+    with Harness(forwarded(Feeder(), Marking(), event_time=EventTime("value"))) as harness:
+        harness.send("source", [5])
+        assert harness.output("bolt") == [(5,)]

@@ -477,6 +477,40 @@ def test_held_tuples_move_with_their_keys(cluster, before, after):
     assert count(cluster, words(100), tasks=after) == totals(words(100) * 2)
 
 
+def test_a_rescale_does_not_take_the_watermark_past_a_held_tuple(cluster):
+    class Holding(Bolt):
+        outputs = ["at"]
+        auto_ack = False
+
+        def process(self, tup):
+            if tup.values.at > 1 or released:
+                self.emit(tup.values)
+                self.ack(tup)
+
+        def on_watermark(self, at):
+            reached.append(at)
+
+    class Timing(Bolt):
+        def process(self, tup):
+            is_late[tup.values.at] = tup.timestamp < self.watermark
+
+    def submit(tasks):
+        builder, spout = TopologyBuilder(), Log([[1], [50]], ["at"], partitions=1, ends=False)
+        builder.set_spout("source", spout, event_time=EventTime("at"))
+        builder.set_bolt("bolt", Holding(), tasks).fields_grouping("source", "at")
+        builder.set_bolt("last", Timing()).shuffle_grouping("bolt")
+        cluster.submit("test", builder.create_topology(QUICK))
+
+    released, reached, is_late = False, [], {}
+    submit(tasks=2)
+    wait_for(lambda: 50 in reached)
+    cluster.kill("test")
+    released = True
+    submit(tasks=1)
+    wait_for(lambda: 1 in is_late)
+    assert is_late == {1: False, 50: False}
+
+
 def test_txids_go_on_growing_after_the_state_is_purged(cluster, store):
     def txids():
         finish(cluster, keyed(Log(words(10)), Count(), sink := Ledger()))

@@ -76,7 +76,10 @@ class CheckpointedBolt(GuardedBolt):
                 "when the topology went back to a checkpoint",
                 "Keep what it gathers in self.state, and start with --fresh.",
             )
-        self._time.restore(max((part.watermark for part in self.own_parts), default=-inf))
+        # After a rescale, windows that any task has closed must stay closed. With no state there
+        # are none, and the task that was furthest behind may have been waiting for a tuple.
+        pick = max if me.stateful else min
+        self._time.restore(pick((part.watermark for part in self.own_parts), default=-inf))
         if me.stateful:
             self.tables = Tables(self, self._declared.template)
         self._committer.waiting, rescaled = [], len(parts) != me.task_count
@@ -162,10 +165,13 @@ class CheckpointedBolt(GuardedBolt):
 
     def _run_batches(self) -> float:
         now = super()._run_batches()
+        if not self._waiting_marks:
+            return now
         while self._waiting_marks:
             self._time.input.heard(*self._waiting_marks.popitem())
-            self.bell.ring()
-        return now
+        # At once, as a barrier or an end frame may be next and must not overtake them.
+        self._time.advance()
+        return self.monotonic()
 
     def _consider_ending(self, now: float) -> float:
         return inf if self.transient else super()._consider_ending(now)
