@@ -68,7 +68,7 @@ class Aggregation:
 
 class _Count(Aggregation):
     def __init__(self) -> None:
-        super().__init__("count", lambda _: 1, lambda n, _: n + 1, operator.add, lambda _: 1, int)
+        super().__init__("count", lambda _: 1, lambda n, _: n + 1, operator.add, _token, int)
 
     def new_table(self) -> dict[Any, Any]:
         return Counter()
@@ -194,6 +194,11 @@ def chained(**parts: Aggregation) -> Aggregation:
         (lambda: [part.empty() for part in each]) if all(part.empty for part in each) else None,
         lambda accumulators: dict(zip(parts, results(accumulators), strict=True)),
     )
+
+
+def _token(item: Any) -> int | None:
+    """A count needs no more of an item than whether it is None, which a request leaves out."""
+    return None if item is None else 1
 
 
 def _comparable(value: Any) -> Any:

@@ -260,6 +260,13 @@ def test_a_persistent_word_count_is_queried_by_drpc(cluster):
     wait_for(lambda: dict(sink.output) == {"red": 4, "fox": 1, "hen": 2, "owl": 1})
 
 
+def test_the_count_of_a_request_leaves_out_none(cluster):
+    streams = StreamBuilder()
+    streams.new_drpc_stream("count").flat_map(json.loads).count().reply()
+    cluster.submit("test", streams.build())
+    assert cluster.drpc("count", '[0, null, "a"]') == "[[2]]"
+
+
 def test_without_checkpoints_a_stateless_stream_is_acked():
     streams, spout = StreamBuilder(retry=ONCE), Rows([["a"], ["bad"], ["b"]])
     streams.new_stream(spout).map(picky).name("checked")
