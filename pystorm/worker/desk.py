@@ -3,6 +3,7 @@
 The queues are the worker's and not a task's, so what no task has taken outlasts a rollback.
 """
 
+import re
 import threading
 from collections import defaultdict, deque
 from collections.abc import Container, Iterable, Mapping
@@ -35,6 +36,7 @@ _MAX_SIGNALS = 1000
 _MAX_CALLERS = 32
 _MAX_QUEUED_ANSWERS = 100_000
 _LINGER_MS = 200
+_TICKET = re.compile(re.escape(TICKET_PREFIX) + r"[^/\s]*/\w*/\w*/\d+")
 _decode_call = msgspec.msgpack.Decoder(Call).decode
 
 
@@ -113,16 +115,15 @@ class Desk:
             )
 
     def fail_carried(self, values: Iterable[Any], cause: Cause) -> bool:
-        """Fail the requests whose tickets are among a failed tuple's values or ids. Unlike a
+        """Fail the requests whose tickets are anywhere in a failed tuple's values or ids. Unlike a
         spout's `fail`, this tells the caller why, and works for tuples that are not tracked.
 
         Returns whether there were any.
         """
         told = False
-        for value in values if self._serves else ():
-            if isinstance(value, str) and value.startswith(TICKET_PREFIX):
-                reason = f"{cause.component!r}: {cause.error}".encode(errors="replace").decode()
-                told |= self._send(Answer(value, Verdict.FAILED, reason))
+        for ticket in set(_TICKET.findall(repr(list(values)))) if self._serves else ():
+            reason = f"{cause.component!r}: {cause.error}".encode(errors="replace").decode()
+            told |= self._send(Answer(ticket, Verdict.FAILED, reason))
         return told
 
     def lost(self, tasks: Container[int]) -> None:

@@ -1,5 +1,6 @@
 """Requests to a StatefulBolt that another spout feeds."""
 
+import json
 import os
 import signal
 
@@ -149,3 +150,25 @@ def test_a_bolt_of_requests_alone_fails_them_at_once_and_rolls_nothing_back(clus
     cluster.kill("test")
     assert calls == ["a", "b"]
     assert cluster.wait("test")["dead_letters"]["count"] == 0
+
+
+@pytest.mark.parametrize("wrap", [lambda info: {"to": [info]}, lambda info: json.dumps([info])])
+def test_a_failed_tuple_fails_the_request_that_is_inside_one_of_its_values(cluster, wrap):
+    class Wrap(Bolt):
+        outputs = ["envelope"]
+
+        def process(self, tup):
+            self.emit([wrap(tup.values[1])])
+
+    class Broken(Exclaim):
+        def process(self, tup):
+            raise ValueError("no good")
+
+    builder = TopologyBuilder()
+    builder.set_spout("requests", DRPCSpout("wrapped"))
+    builder.set_bolt("wrap", Wrap()).shuffle_grouping("requests")
+    builder.set_bolt("broken", Broken()).shuffle_grouping("wrap")
+    builder.set_bolt("return", ReturnResults()).shuffle_grouping("broken")
+    cluster.submit("test", builder.create_topology({"topology.guarantee": "exactly-once"}))
+    error = refusal(cluster.drpc, "wrapped", "", timeout=5)
+    assert error.message == "'broken': ValueError: no good"
