@@ -149,6 +149,12 @@ class Viewing(Operations):
         found, host_of, problems = self._letters(name)
         return _unless(problems, found.request_replay(host_of), "will be replayed")
 
+    def replaying_supervisor(self, name: str, file: str) -> str:
+        """For the command, which also has letters of its own machine and so moves them itself."""
+        if (parsed := FileName.parse(file)) is None:
+            raise PystormError(f"{file!r} is not the name of a file of dead letters.")
+        return _replaying_supervisor(*self._places(name), parsed)
+
     def purge_dead_letters(self, name: str) -> int:
         found, _, problems = self._letters(name)
         return _unless(problems, found.purge(), "were deleted")
@@ -237,13 +243,20 @@ class Viewing(Operations):
         shelves = {supervisor.id: shelf for supervisor, shelf in reached if shelf}
 
         def host_of(file: FileName) -> Shelf | None:
-            for id, component in record.plan.components.items():
-                task = component.first_task + file.task_index % component.task_count
-                if file.is_for(id) and task in places:
-                    return shelves.get(places[task].slot.supervisor)
-            return None
+            return shelves.get(_replaying_supervisor(record, places, file))
 
         return Collection(list(shelves.values())), host_of, problems
+
+
+def _replaying_supervisor(
+    record: TopologyRecord, places: Mapping[int, Placement], file: FileName
+) -> str:
+    """The id of the one that runs the task for these letters; empty if none does."""
+    for id, component in record.plan.components.items():
+        task = component.first_task + file.task_index % component.task_count
+        if file.is_for(id) and task in places:
+            return places[task].slot.supervisor
+    return ""
 
 
 def _age(daemon: SupervisorRecord | NimbusRecord) -> int:

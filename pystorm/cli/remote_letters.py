@@ -42,12 +42,8 @@ def remote_shelves(name: str, config: Config, required: bool) -> tuple[list[Shel
     shelves = {each.id: RemoteShelf(partial(ask, each.id), name, state_url) for each in supervisors}
 
     def host_of(file: FileName) -> Shelf | None:
-        for worker in topology["workers"] if topology else ():
-            for executor in worker["executors"]:
-                component = topology["components"][executor["component"]]  # type: ignore[index]
-                task = component["first_task"] + file.task_index % component["tasks"]
-                if file.is_for(executor["component"]) and task in executor["tasks"]:
-                    return shelves.get(worker["supervisor"])
-        return None
+        if not topology:
+            return None
+        return shelves.get(client.call("replaying_supervisor", name=name, file=str(file)))
 
     return [shelf for shelf in shelves.values() if topology or shelf.files()], host_of
