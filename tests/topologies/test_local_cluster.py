@@ -1,6 +1,7 @@
 """LocalCluster and testing.run, as a user calls them."""
 
 import asyncio
+import os
 import threading
 from math import inf, nan
 
@@ -217,6 +218,26 @@ def test_rebalance_changes_workers_and_executors_but_not_tasks(cluster):
     before = stats(cluster, "bolt")
     assert (before["executors"], before["tasks"]) == (3, 4)
     wait_for(lambda: stats(cluster, "bolt")["executed"] > before["executed"])
+
+
+@pytest.mark.parametrize("colocate_with", [None, "source"])
+def test_a_bolt_runs_in_the_worker_of_the_component_that_it_is_colocated_with(
+    processes, tmp_path, colocate_with
+):
+    class Here(Rows):
+        def initialize(self, conf, context):
+            self.rows = [[os.getpid()]]
+            super().initialize(conf, context)
+
+    class Beside(Bolt):
+        def process(self, tup):
+            (tmp_path / "together").write_text(str(tup.values.value == os.getpid()))
+
+    builder = TopologyBuilder()
+    builder.set_spout("source", Here())
+    builder.set_bolt("bolt", Beside(), colocate_with=colocate_with).shuffle_grouping("source")
+    finish(processes, builder.create_topology(), workers=2)
+    assert (tmp_path / "together").read_text() == str(bool(colocate_with))
 
 
 def test_a_template_that_cannot_be_copied_or_sent_says_why(cluster, processes):
