@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from pystorm.formats.arrow_decoders import TYPES
-from pystorm.formats.records import BadRecord, Decoded, Fields, FormatError, Warn
+from pystorm.formats.records import Decoded, Fields, FormatError, Warn, in_parts
 from pystorm.topology.arrow_values import in_microseconds, with_stand_ins
 
 _BATCH_BYTES = 1 << 20
@@ -36,10 +36,7 @@ class ParquetDecoder:
         )
 
     def decode(self, group: int, skip: int) -> Iterator[Decoded]:
-        """The group's rows after the first `skip`. `used` and `line` count rows.
-
-        A bad row ends its part, so that a place within a part is a place in the group.
-        """
+        """The group's rows after the first `skip`."""
         size = max(self._groups[group].total_byte_size, 1)
         rows = min(self.group_rows[group] * _BATCH_BYTES // size + 1, _MAX_BATCH_ROWS)
         with _explained():
@@ -51,14 +48,11 @@ class ParquetDecoder:
                     continue
                 values: list[Sequence[Any]] = list(map(with_stand_ins, arrays))
                 columns, faults = self._fields.convert(values.copy())
-                row = good = 0
-                for end in [*sorted(faults), len(batch)]:
-                    run = [each[good : good + end - row] for each in columns] if faults else columns
-                    bad = []
-                    if end in faults:
-                        bad.append(BadRecord(end - row, [v[end] for v in values], faults[end]))
-                    yield Decoded(run, bad, end - row + len(bad))
-                    row, good = end + 1, good + end - row
+                bad = {row: ([each[row] for each in values], faults[row]) for row in faults}
+                yield from in_parts(columns, bad, len(batch))
+
+    def rows_within(self, group: int, size: int) -> int:
+        raise FormatError("has been appended to, which a Parquet file cannot be.")
 
 
 @contextmanager

@@ -5,7 +5,7 @@ Decoders do no I/O. They take bytes that end at a line's end and return columns.
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pystorm.topology.errors import PystormError, did_you_mean
@@ -53,6 +53,22 @@ class Decoder:
     def skim(self, data: bytes, last: bool = True, one: bool = False) -> Decoded:
         """Like `decode`, but only `used` counts."""
         return self.decode(data, last, one)
+
+
+def in_parts(
+    columns: Sequence[Sequence[Any]], bad: Mapping[int, tuple[Any, str]], rows: int
+) -> Iterator[Decoded]:
+    """For a format that is read by groups of rows, where `used` and `line` count rows.
+
+    `bad` has the record and the reason for each of the `rows` that `columns` lack. A bad row ends
+    its part, so that a place within a part is a place in the group.
+    """
+    row = good = 0
+    for end in [*sorted(bad), rows]:
+        run = [each[good : good + end - row] for each in columns] if bad else columns
+        last = [BadRecord(end - row, *bad[end])] if end in bad else []
+        yield Decoded(run, last, end - row + len(last))
+        row, good = end + 1, good + end - row
 
 
 def misencoded(line: int, record: bytes, encoding: str) -> BadRecord:

@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from pystorm.formats.arrow_decoders import ArrowCsvDecoder, Irregular
 from pystorm.formats.avro import AvroMessages, blocks
 from pystorm.formats.csv_header import Header
-from pystorm.formats.records import BadRecord, Decoded, Decoder, Fields, FormatError, Warn
+from pystorm.formats.records import BadRecord, Decoded, Decoder, Fields, FormatError, Warn, in_parts
 from pystorm.formats.typed import Column, Faults, convert, from_texts, without
 from pystorm.formats.typed_json import JsonRows
 
@@ -153,11 +153,11 @@ class AvroFileDecoder:
 
     def __init__(self, read: Callable[[int, int], bytes], columns: Sequence[Column]) -> None:
         self._read, self._columns = read, columns
-        self._header, fields, found = blocks(read)
+        self._header, fields, self._blocks = blocks(read)
         self._names = match_fields(columns, fields)
         self._groups: list[range] = []
         self.group_rows: list[int] = []
-        for span, count in found:
+        for span, count in self._blocks:
             # A file that has grown keeps its groups, but for the last.
             if self._groups and len(self._groups[-1]) < _GROUP_BYTES:
                 span, count = (
@@ -168,7 +168,7 @@ class AvroFileDecoder:
             self.group_rows.append(count)
 
     def decode(self, group: int, skip: int) -> Iterator[Decoded]:
-        """`skip` counts the rows that are not bad."""
+        """The group's rows after the first `skip`."""
         from fastavro import reader
 
         span = self._groups[group]
@@ -178,10 +178,16 @@ class AvroFileDecoder:
             raise
         except Exception as error:
             raise FormatError(f"cannot be read as Avro: {error}") from None
+        del records[:skip]
         faults: Faults = {}
         arrays = without(_of_records(records, self._names, self._columns, faults), faults)
-        bad = [BadRecord(at - skip, repr(records[at]), faults[at]) for at in sorted(faults)]
-        yield Decoded([array[skip:] for array in arrays], bad, len(records))
+        bad = {row: (repr(records[row]), faults[row]) for row in faults}
+        return in_parts(arrays, bad, len(records))
+
+    def rows_within(self, group: int, size: int) -> int:
+        """How many rows the group had when the file had this size."""
+        start = self._groups[group].start
+        return sum(count for span, count in self._blocks if start < span.stop <= size)
 
 
 def readable(data: bytes) -> str | bytes:

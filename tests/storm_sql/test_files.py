@@ -5,6 +5,7 @@ import io
 import json
 import re
 from datetime import datetime
+from pathlib import Path
 
 import fastavro
 import pytest
@@ -101,6 +102,25 @@ def test_a_sink_folder_reads_back_the_same_on_several_tasks(tmp_path, kind):
         assert next(fastavro.reader(io.BytesIO(first)))["seen"].replace(tzinfo=None) == SEEN
 
 
+def test_a_resumed_run_reads_what_was_appended_to_an_avro_file(tmp_path, cluster):
+    (path := tmp_path / "a.avro").touch()
+    schema = SCHEMA | {"fields": [{"name": "id", "type": "long"}, *FIELDS[1:]]}
+    script = copying(f"file://{path}", f"file://{tmp_path}/out", more="PARALLELISM 2")
+    too_large, expected = 1 << 40, []
+
+    for ids in [1, too_large, 2], [3], [4, too_large], [5]:
+        note = "x" * (1 << 20) if 4 in ids else ""
+        with open(path, "a+b") as file:
+            fastavro.writer(file, schema, [{"id": id, "note": note, "seen": 0} for id in ids])
+        cluster.submit("job", compile_script(script))
+        cluster.wait("job", timeout=30)
+
+        expected += [id for id in ids if id != too_large]
+        lines = b"".join(map(Path.read_bytes, tmp_path.glob("out/part-*"))).split()
+        assert sorted(json.loads(line)["ID"] for line in lines) == expected
+        assert cluster.describe("job")["components"]["SRC"]["dead_letters"] == ids.count(too_large)
+
+
 def test_a_followed_file_is_read_as_it_grows(tmp_path, cluster):
     (log := tmp_path / "a.csv").write_text("1,a,\n")
     script = copying(f"file://{log}?follow=true", f"file://{tmp_path}/out?roll-secs=0.01")
@@ -166,6 +186,10 @@ def test_a_location_with_files_in_sub_folders_is_refused(request, tmp_path, stor
         read(url, "STORED AS CSV")
     assert read(f"{url}/*", "STORED AS CSV") == ([(0, "a", None)], [])
     assert read(f"{url}/*/*", "STORED AS CSV") == ([(1, "a", None)], [])
+
+    top.child("day=1").child("hour=2").write("deep.csv", b"3,a,\n")
+    for pattern, ids in ("**", [0, 1, 3]), ("d*/**", [1, 3]), ("**/*.csv", [3]):
+        assert [row[0] for row in read(f"{url}/{pattern}", "STORED AS CSV")[0]] == ids
 
 
 def test_the_manuals_first_script_runs_as_it_is_shown(tmp_path):

@@ -8,6 +8,7 @@ import pytest
 
 from pystorm import InvalidTopology, PystormError, TopologyBuilder
 from pystorm.connectors.files import FileSink, FileSpout
+from pystorm.connectors.files.listing import list_files
 from pystorm.testing import run
 from support import Collect
 
@@ -64,6 +65,17 @@ def test_a_folder_with_files_in_sub_folders_is_refused_with_both_ways_out(tmp_pa
     else:
         with pytest.raises(PystormError, match=r"matches only folders.*/\*\*"):
             read(flat)
+
+
+def test_a_file_that_links_also_lead_to_is_read_once(tmp_path):
+    write_names(tmp_path, "in/may/b.log", "elsewhere")
+    for link, target in ("latest", "may"), ("may/a.log", "b.log"), ("only", "../elsewhere"):
+        (tmp_path / "in" / link).symlink_to(target)
+
+    assert read(tmp_path / "in/may") == ["in/may/b.log"]
+    assert sorted(read(tmp_path / "in/**", tasks=2)) == ["elsewhere", "in/may/b.log"]
+    # Positions go by name, and a link may lead elsewhere tomorrow.
+    assert list_files(f"{tmp_path}/in/*/*") == [tmp_path / "in/may/b.log"]
 
 
 def test_drafts_and_markers_are_not_read_unless_the_pattern_spells_them(tmp_path):

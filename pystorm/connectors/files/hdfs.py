@@ -6,7 +6,6 @@ import os
 import stat
 import time
 from collections.abc import Callable, Generator
-from contextlib import suppress
 from itertools import takewhile
 from pathlib import Path, PurePosixPath
 from typing import IO, Any
@@ -15,6 +14,7 @@ from pystorm.connectors.files.content import Content
 from pystorm.connectors.files.feed import Batch
 from pystorm.connectors.files.listing import NOT_WHOLE, is_draft, nested
 from pystorm.connectors.files.reader import Reader
+from pystorm.formats.records import FormatError
 from pystorm.storage.hdfs import locate
 from pystorm.topology.components import Component
 from pystorm.topology.errors import Halt, PystormError
@@ -149,7 +149,7 @@ class HdfsReader(Reader):
                 continue
             if status.isdir:
                 if pattern == self._folder and self._holds_a_file(path):
-                    raise nested(self._pattern, path.name, "*/*")
+                    raise nested(self._pattern, path.name)
                 continue
             name = os.fsencode(path.name if named else path.relative_to(self._folder))
             self._present.add(name)
@@ -159,19 +159,31 @@ class HdfsReader(Reader):
         return found
 
     def _holds_a_file(self, folder: PurePosixPath) -> bool:
-        def look(fs: Any) -> bool:
-            files = (each.path for each in fs.list_status(str(folder), True) if not each.isdir)
-            return not all(is_draft(PurePosixPath(path), folder / "**") for path in files)
-
-        with suppress(FileNotFoundError):
-            return bool(self._hdfs.call(look))
-        return False
+        files = self._files_below(str(folder))
+        return not all(is_draft(PurePosixPath(each.path), folder / "**") for each in files)
 
     def _statuses(self) -> list[Any]:
-        pattern = self._hdfs.pattern or "/"
-        listing = "glob_status" if glob.has_magic(pattern) else "list_status"
+        """HDFS itself takes `**` for `*`."""
+        top, deep, rest = f"{self._hdfs.pattern}/".partition("/**/")
+        top = top.rstrip("/") or "/"
+        if not deep:
+            return self._ask("glob_status" if glob.has_magic(top) else "list_status", top)
+        if "**" in rest.split("/"):
+            raise FormatError("has ** twice. On HDFS, a pattern can have it only once.")
+        return [
+            file
+            for folder in self._ask("glob_status", top)
+            if folder.isdir
+            for file in self._files_below(folder.path)
+            if PurePosixPath(file.path).relative_to(folder.path).match(rest or "*")
+        ]
+
+    def _files_below(self, folder: str) -> list[Any]:
+        return [each for each in self._ask("list_status", folder, True) if not each.isdir]
+
+    def _ask(self, listing: str, *arguments: Any) -> list[Any]:
         try:
-            return self._hdfs.call(lambda fs: list(getattr(fs, listing)(pattern)))  # type: ignore[no-any-return]
+            return self._hdfs.call(lambda fs: list(getattr(fs, listing)(*arguments)))  # type: ignore[no-any-return]
         except FileNotFoundError:
             return []
 

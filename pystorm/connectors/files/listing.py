@@ -9,6 +9,7 @@ import os
 import re
 import zlib
 from collections.abc import Iterator
+from functools import cache
 from itertools import takewhile
 from pathlib import Path, PurePath
 
@@ -21,14 +22,33 @@ NOT_WHOLE = ".", "_"
 def list_files(pattern: str) -> list[Path]:
     path = Path(pattern).expanduser()
     if not path.is_dir():
-        return [path] if path.exists() else sorted(_matches(path))
+        return [path] if path.exists() else _each_once(sorted(_matches(path)))
+    with os.scandir(path) as found:
+        entries = {each.name: each for each in found if not each.name.startswith(NOT_WHOLE)}
     files = []
-    for each in sorted(each for each in path.iterdir() if not each.name.startswith(NOT_WHOLE)):
-        if each.is_file():
-            files.append(each)
-        elif any(_matches(Path(glob.escape(str(each)), "**"))):
-            raise nested(pattern, each.name, "**")
-    return files
+    for name in sorted(entries):
+        if entries[name].is_file(follow_symlinks=False) or (path / name).is_file():
+            files.append(path / name)
+        elif any(_matches(Path(glob.escape(str(path / name)), "**"))):
+            raise nested(pattern, name)
+    return _each_once(files) if any(each.is_symlink() for each in entries.values()) else files
+
+
+def _each_once(files: list[Path]) -> list[Path]:
+    """A link such as `latest` gives a file a second name. The name with the fewest links is kept,
+    as it lasts. Hard links are files of their own, which a backup or a tidy-up has merged."""
+    folder = cache(os.path.realpath)
+    names: dict[str, Path] = {}
+    for file in files:
+        parent, name = os.path.split(file)
+        real = os.path.realpath(file) if file.is_symlink() else f"{folder(parent)}/{name}"
+        if real not in names or _links(file) < _links(names[real]):
+            names[real] = file
+    return files if len(names) == len(files) else sorted(names.values())
+
+
+def _links(path: Path) -> int:
+    return sum(each.is_symlink() for each in (path, *path.parents))
 
 
 def _matches(pattern: Path) -> Iterator[Path]:
@@ -38,6 +58,8 @@ def _matches(pattern: Path) -> Iterator[Path]:
 
 def is_draft(match: PurePath, pattern: PurePath) -> bool:
     """Whether a wildcard has led into a folder of drafts, or a bare `*` or `**` has found one."""
+    if not any(name.startswith(NOT_WHOLE) for name in match.parts):
+        return False
     fixed = len(list(takewhile(lambda part: not glob.has_magic(part), pattern.parts)))
     if any(part.startswith(NOT_WHOLE) for part in pattern.parts[fixed:]):
         return False
@@ -45,11 +67,11 @@ def is_draft(match: PurePath, pattern: PurePath) -> bool:
     return any(name.startswith(NOT_WHOLE) for name in names)
 
 
-def nested(folder: str, inner: str, deep: str) -> Halt:
+def nested(folder: str, inner: str) -> Halt:
     base = glob.escape(folder.rstrip("/"))
     return Halt(
         f"The folder {folder!r} has files in its sub-folder {inner!r}. To read sub-folders, give "
-        f"'{base}/{deep}'. To leave them out, as for output or an archive, give '{base}/*'."
+        f"'{base}/**'. To leave them out, as for output or an archive, give '{base}/*'."
     )
 
 

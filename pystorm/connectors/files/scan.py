@@ -2,7 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterator
+from copy import copy
 from pathlib import Path
+from typing import Any
+
+from msgspec.structs import replace
 
 from pystorm.connectors.files.content import CHUNK_BYTES
 from pystorm.connectors.files.feed import Batch, letters_of
@@ -85,8 +89,9 @@ class Scan:
         if not self._stat.st_size:
             return
         decoder = self._layout.group_decoder(self._content, self._warn)
-        groups = len(decoder.group_rows)
-        while (place := self._share.next_unread(self._offset))[0] < groups:
+        groups, share = len(decoder.group_rows), copy(self._share)
+        share.marks = [self._reopened(mark, decoder) for mark in share.marks]
+        while (place := share.next_unread(self._offset))[0] < groups:
             group, row = place
             self.fraction = group / groups
             before = sum(decoder.group_rows[:group])
@@ -101,6 +106,13 @@ class Scan:
                 row += used
             self._offset = group + 1
         self._offset = groups
+
+    def _reopened(self, mark: Mark, decoder: Any) -> Mark:
+        """What was appended to a finished file may have joined its last group."""
+        if not (mark.done and mark.offset and mark.proof.covered < self._stat.st_size):
+            return mark
+        last = mark.offset - 1
+        return replace(mark, offset=last, skip=decoder.rows_within(last, mark.proof.covered))
 
     def _lines(self, decoder: Decoder) -> Iterator[Batch]:
         share, at, owed = self._share, decoder.start, 0
