@@ -14,9 +14,8 @@ import numpy as np
 import pyarrow as pa
 from aiokafka import codec
 
-from pystorm.connectors.kafka.cluster import Partition, describe
-from pystorm.connectors.kafka.records import BEFORE_LENGTH_ENDS, Fetched
-from pystorm.topology.errors import Halt
+from pystorm.connectors.kafka.cluster import Partition
+from pystorm.connectors.kafka.records import BEFORE_LENGTH_ENDS, MOST_UNPACKED_BYTES, Fetched
 
 # Base offset, length, format version, attributes, first and greatest timestamp, record count.
 _HEADER = struct.Struct(">qi4xb4xh4xqq14xi")
@@ -28,7 +27,6 @@ _CODECS: list[Any] = [
     codec.zstd_decode,
 ]
 _CODEC_BITS, _LOG_APPEND_TIME = 7, 8
-_MOST_UNPACKED_BYTES = 4 << 20
 # A record's size, by its first two bytes. It is 0 where the length takes more than those.
 _SIZES = [[1 + (low >> 1)] * 256 for low in range(128)] + [
     [*range(2 + (low >> 1), 2 + (low >> 1) + (128 << 6), 64), *[0] * 128] for low in range(128)
@@ -56,10 +54,7 @@ def columns(fetched: Fetched) -> Iterator[Columns]:
                 parts = pa.array(offsets), pa.array(timestamps, mask=timestamps == -1), keys, values
                 yield Columns(fetched.partition, *(each[first:stop] for each in parts))
     except Exception as error:
-        raise Halt(
-            f"A batch of {describe(fetched.partition)} before offset {fetched.next_offset} "
-            f"breaks Kafka's record format: {error}"
-        ) from error
+        raise fetched.broken(error) from error
 
 
 def _unpacked(fetched: Fetched) -> Iterator[tuple[list[tuple[int, ...]], bytes]]:
@@ -77,7 +72,7 @@ def _unpacked(fetched: Fetched) -> Iterator[tuple[list[tuple[int, ...]], bytes]]
             bodies.append(_CODECS[attributes & _CODEC_BITS](body))
             size += len(bodies[-1])
         wanted.discard(base)
-        if headers and (size >= _MOST_UNPACKED_BYTES or not wanted):
+        if headers and (size >= MOST_UNPACKED_BYTES or not wanted):
             yield headers, b"".join(bodies)
             headers, bodies, size = [], [], 0
 

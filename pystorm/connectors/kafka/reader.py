@@ -120,30 +120,20 @@ class Reader:
 
     def take(self, most: int) -> Records | None:
         """The first news of a new partition, and a skipped gap, come as `Records` with none."""
-        if not self._fetched:
-            if self._failure:
-                raise self._failure
+        if not (fetched := self._first()):
             return None
-        fetched = self._fetched[0]
         try:
             records = fetched.take(most)
         except Exception as error:
-            raise Halt(
-                f"A batch of {describe(fetched.partition)} before offset {fetched.next_offset} "
-                f"breaks Kafka's record format: {error}"
-            ) from error
+            raise fetched.broken(error) from error
         if fetched.exhausted:
             self._release()
         return records
 
     def take_whole(self) -> Fetched | None:
         """Instead of `take`: all that one fetch has brought of one partition."""
-        if not self._fetched:
-            if self._failure:
-                raise self._failure
-            return None
-        fetched = self._fetched[0]
-        self._release()
+        if fetched := self._first():
+            self._release()
         return fetched
 
     @property
@@ -175,6 +165,13 @@ class Reader:
 
     def close(self) -> None:
         self.loop.close(self.cluster.close)
+
+    def _first(self) -> Fetched | None:
+        if self._fetched:
+            return self._fetched[0]
+        if self._failure:
+            raise self._failure
+        return None
 
     def _release(self) -> None:
         self._bytes_out += self._fetched.popleft().size

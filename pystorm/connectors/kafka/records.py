@@ -12,13 +12,14 @@ import google_crc32c
 from aiokafka.record.memory_records import MemoryRecords
 
 from pystorm.connectors.kafka.cluster import Partition, describe
+from pystorm.topology.errors import Halt
 
 _OFFSET = attrgetter("offset")
 _LOG_APPEND_TIME = 1
 # A batch's length, which counts from its own end, its format version, and its checksum.
 _ENVELOPE = struct.Struct(">8xi4xbI")
 BEFORE_LENGTH_ENDS = 12
-_MOST_UNPACKED_BYTES = 4 << 20
+MOST_UNPACKED_BYTES = 4 << 20
 
 
 class Records(NamedTuple):
@@ -81,13 +82,19 @@ class Fetched:
     def exhausted(self) -> bool:
         return not self.batches
 
+    def broken(self, error: Exception) -> Halt:
+        return Halt(
+            f"A batch of {describe(self.partition)} before offset {self.next_offset} "
+            f"breaks Kafka's record format: {error}"
+        )
+
     def take(self, most: int) -> Records:
         """Only these are made into objects, so that they are still in the cache when used."""
         taken: list[Any] = []
         times: list[float | None] = []
         size = 0
         # A few compressed bytes can hold many large records.
-        while self.batches and len(taken) < most and size < _MOST_UNPACKED_BYTES:
+        while self.batches and len(taken) < most and size < MOST_UNPACKED_BYTES:
             if run := self._next_run(most - len(taken)):
                 size += len(run) * len(run[0].value or b"")
                 taken += run
