@@ -50,6 +50,7 @@ def read(url, stored="", more=""):
         ("a.csv", '\ufeff1,"a, é",2024-03-01T10:00:00\r\n\r\n,,\r\n'),
         ("a.csv", "1;a, é;2024/03/01 10:00:00\n"),
         ("a.csv", 'id,note,seen\n1,"a, é",2024-03-01 10:00\n'),
+        ("a.csv", "Extra;Seen;Note;ID;\nx;2024-03-01 10:00;a, é;1;\n"),
         ("a.csv?header=true", "Notes\n\nSeen;Extra;Note;Id\n2024-03-01 10:00;x;a, é;1\n"),
         ("a.csv?encoding=cp1252", '1,"a, é",2024-03-01 10:00\n'),
         ("a.tsv", "1\ta, é\t2024-03-01T11:00:00+01:00\n"),
@@ -65,6 +66,12 @@ def test_a_file_reads_the_same_however_it_was_saved(tmp_path, name, text):
     (tmp_path / name.partition("?")[0].replace("%20", " ")).write_bytes(data)
 
     assert read(f"file://{tmp_path}/{name}") == ([(1, "a, é", SEEN)], [])
+
+
+def test_a_first_cell_of_several_lines_does_not_decide_the_separator(tmp_path):
+    (tmp_path / "a.csv").write_text('1,"a|b|c\nd",\n')
+
+    assert read(f"file://{tmp_path}/a.csv") == ([(1, "a|b|c\nd", None)], [])
 
 
 @pytest.mark.parametrize(

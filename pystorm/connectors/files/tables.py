@@ -2,6 +2,7 @@
 
 import csv
 from collections.abc import Hashable, Mapping, Sequence
+from io import StringIO
 from typing import Any
 
 import pyarrow as pa
@@ -77,19 +78,19 @@ class _TableLayout(Layout):
         return header
 
     def _untitled(self, head: bytes) -> Header | None:
-        """Its first line shows whether a spreadsheet has chosen another separator, or whether it
+        """Its first row shows whether a spreadsheet has chosen another separator, or whether it
         names the columns after all."""
-        if not (lines := head.strip().splitlines()):
+        if not (text := head.strip().decode(errors="replace")):
             return None
-        names, first = self.fields.names, lines[0].decode(errors="replace")
-        usual = self._format.separator
+        names, usual = self.fields.names, self._format.separator
         tried = usual + ";\t|" * (self._format.kind == "csv")
-        rows = {each: next(csv.reader([first], delimiter=each)) for each in tried}
-        separator = next((each for each in tried if len(rows[each]) == len(names)), usual)
-        if len(names) > 1 and sorted(map(plain_name, rows[separator])) == sorted(
-            map(plain_name, names)
-        ):
+        rows = {
+            each: next(csv.reader(StringIO(text, newline=""), delimiter=each)) for each in tried
+        }
+        wanted = set(map(plain_name, names))
+        if len(names) > 1 and any(wanted <= set(map(plain_name, row)) for row in rows.values()):
             return self._titled(head)
+        separator = next((each for each in tried if len(rows[each]) == len(names)), usual)
         return Header([], names, [], separator, padded=False, size=0, titles=0)
 
 
