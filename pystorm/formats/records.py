@@ -6,6 +6,7 @@ Decoders do no I/O. They take bytes that end at a line's end and return columns.
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from numbers import Number
 from typing import Any, NamedTuple
 
 from pystorm.topology.errors import PystormError, did_you_mean
@@ -95,6 +96,12 @@ def truth(value: Any) -> bool:
     return word in TRUE_WORDS
 
 
+def _whole(value: Any) -> int:
+    if (number := int(value)) != value and isinstance(value, Number):
+        raise ValueError("its fraction would be lost")
+    return number
+
+
 class Fields:
     """The columns to emit, each with an optional function that converts its values."""
 
@@ -156,10 +163,12 @@ class Fields:
         for at, convert in self.converters:
             converted = []
             keeps_empty = convert is str
+            all_text = convert is int and set(map(type, columns[at])) == {str}
+            rule = _whole if convert is int and not all_text else convert
             for row, value in enumerate(columns[at]):
                 try:
                     empty = value is None or (value == "" and not keeps_empty)
-                    converted.append(None if empty else convert(value))
+                    converted.append(None if empty else rule(value))
                 except Exception as error:
                     converted.append(None)
                     faults[row] = f"has {value!r:.80} as {self.names[at]!r}: {error}"

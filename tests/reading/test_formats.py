@@ -145,6 +145,14 @@ def test_json_lines_have_the_keys_of_the_first_objects(tmp_path):
     assert places == ["line 4", "line 5", "line 6"]
 
 
+def test_a_fraction_is_not_cut_off_to_fit_an_int(read):
+    task = read('{"n": 1.5}\n{"n": 2.0}\n{"n": "3"}\n', "jsonl", fields={"n": int})
+
+    assert task.rows == [(2,), (3,)]
+    [(_, why)] = task.letters
+    assert why.endswith("its fraction would be lost")
+
+
 def test_json_keys_are_matched_loosely_and_a_likely_typo_is_warned_of(read, caplog):
     task = read('{"UserID": "1", "name": "a"}', "jsonl", fields={"user_id": int, "nme": None})
 
