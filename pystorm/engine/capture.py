@@ -212,10 +212,6 @@ class Capture:
         )
 
 
-def as_lists(columns: Iterable[Any]) -> list[list[Any]]:
-    return [column if type(column) is Parsed else list(column) for column in columns]
-
-
 def _freeze_column(column: list[Any]) -> tuple[Sequence[Any], list[int]]:
     """The values as `Capture.freeze` would keep them, and the sizes of those that it weighs."""
     kinds = set(map(type, column))

@@ -17,13 +17,14 @@ from typing import Any, Final
 
 from pystorm.cluster.messages import TaskStats
 from pystorm.engine.blocks import Block, Entry
-from pystorm.engine.capture import Capture, OutStream, as_lists
+from pystorm.engine.capture import Capture, OutStream
 from pystorm.engine.frames import Credit, Mail
 from pystorm.engine.outbox import Outbox
 from pystorm.engine.tally import Tally
 from pystorm.topology.components import DEFAULT_STREAM, Component
 from pystorm.topology.errors import EmitError
 from pystorm.topology.hooks import defines
+from pystorm.topology.parsed import Parsed
 from pystorm.topology.settings import read_settings, with_defaults
 from pystorm.topology.tuples import values_class
 from pystorm.worker.bell import Bell
@@ -195,7 +196,7 @@ class Emitter(ABC):
 
         Returns how many there were.
         """
-        lists = as_lists(columns)
+        lists = [column if type(column) is Parsed else list(column) for column in columns]
         if len(lists) != out.width or len(counts := set(map(len, lists))) != 1:
             raise EmitError(
                 f"{self.me.id!r} emitted columns of {list(map(len, lists))} values, but stream "

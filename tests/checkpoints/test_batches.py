@@ -54,6 +54,12 @@ def test_a_retry_does_not_see_what_the_failed_call_changed(cluster):
     assert bolt.seen == list(map(json.loads, TEXTS))
 
 
+def test_the_next_bolt_does_not_see_what_an_event_time_function_changed(cluster):
+    rule = EventTime(lambda row: row.value.pop("n"))
+    finish(cluster, forwarded(Parsing(TEXTS), bolt := Taking(), event_time=rule))
+    assert bolt.seen == list(map(json.loads, TEXTS))
+
+
 def test_a_lent_column_can_lose_a_row(cluster):
     spout = Parsing(TEXTS, [None, *range(19)])
     finish(cluster, forwarded(spout, bolt := Taking(), event_time=EventTime("at")))

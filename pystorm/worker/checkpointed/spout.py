@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, Self
 
 from pystorm.cluster.messages import Phase
 from pystorm.engine.blocks import Block
-from pystorm.engine.capture import OutStream, as_lists
+from pystorm.engine.capture import OutStream
 from pystorm.engine.checkpoints import Held, Part
 from pystorm.engine.frames import Kind, Notice, Say
 from pystorm.engine.roots import MAX_BATCH
@@ -88,7 +88,8 @@ class CheckpointedSpout(Member, SourceTask):
     def put_columns(self, out: OutStream, columns: Any, roots: Any, root: Any) -> int:
         if not (self._time and self._time.calls_function and self._takes_blocks(out)):
             return super().put_columns(out, columns, roots, root)
-        given = as_lists(columns)
+        # As plain lists they are not lent: the next bolt must not see what the function changes.
+        given = list(map(list, columns))
         with self.lock:
             self.seal()
             count = super().put_columns(out, given, roots, root)
