@@ -16,7 +16,7 @@ from pystorm.local.cluster import LocalCluster
 from pystorm.state.dead_letters import DeadLetters
 from pystorm.topology.errors import NotAlive, PystormError
 from pystorm.topology.settings import read_settings
-from pystorm.worker.allocation import tune_allocation
+from pystorm.worker.allocation import share_one_heap, tune_allocation
 
 logger = logging.getLogger("pystorm.flume")
 
@@ -50,6 +50,7 @@ def run_agent(
     settings = read_settings(config)
     logging.getLogger().setLevel(settings.log_level.upper())
     tune_allocation()
+    share_one_heap()
     DeadLetters(settings.state_store, plan.name).create()
     with ExitStack() as stack:
         stack.enter_context(local_runs.named(plan.name))

@@ -4,6 +4,7 @@ import gc
 
 _GC_THRESHOLDS = 50_000, 20, 100
 _REUSED_BYTES = 12 << 20
+_M_ARENA_MAX = -8
 
 
 def tune_allocation() -> None:
@@ -12,3 +13,12 @@ def tune_allocation() -> None:
     # Once glibc has freed a block this large, it reuses the memory of smaller ones. Until then it
     # gives each fetch and frame back to the kernel, and faults on every page of the next.
     bytes(_REUSED_BYTES)
+
+
+def share_one_heap() -> None:
+    """For a process with a thread for each client. glibc would keep what one has freed from the
+    others, and so hold far more than their common budget."""
+    import ctypes
+
+    if hasattr(libc := ctypes.CDLL(None), "mallopt"):
+        libc.mallopt(_M_ARENA_MAX, 1)
