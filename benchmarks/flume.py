@@ -238,7 +238,8 @@ def race(job, options, stack):
     first = next(iter(forms))
     peers = [] if options.no_peers else forms
     peers = [side(f"Flume 1.11, {form}", theirs, forms[form]) for form in peers]
-    racing.race(job, size, [side(first, ours, forms[first])], peers, options)
+    own = side(f"An agent, {first}", ours, forms[first])
+    racing.race(f"Logs: {job}", size, [own], peers, options)
 
 
 def main():

@@ -229,4 +229,4 @@ def test_the_benchmark_runs():
     options = "file channel to", "hop, default", "--no-peers", "--repeat=1", "--scale=0.002"
     command = [sys.executable, ROOT / "benchmarks/flume.py", *options]
 
-    assert subprocess.check_output(command, text=True).count("| 1 sink |") == 2
+    assert subprocess.check_output(command, text=True).count("| An agent, 1 sink |") == 2
