@@ -34,7 +34,9 @@ def ratios(page):
         if tuple(heading) == RACE_COLUMNS:
             yield from ((job, ours, peer, float(ratio)) for job, _, ours, _, peer, _, ratio in rows)
         elif heading[0] == "Query" and heading[-1] == "Ratio":
-            yield from ((f"Nexmark {r[0]}", "SQL", "Flink SQL", float(r[-1])) for r in rows)
+            yield from (
+                (f"Nexmark {r[0]}", "SQL", "Flink SQL", float(r[-1])) for r in rows if r[-1]
+            )
 
 
 def draw(races):
