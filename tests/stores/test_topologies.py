@@ -14,7 +14,7 @@ from pystorm import Spout
 from pystorm.connectors.files import FileSink
 from pystorm.storage.urls import open_store
 from sink_output import Output
-from support import PYSTORM, chain, numbers, pystorm, stats, wait_for
+from support import PYSTORM, Rows, chain, pystorm, stats, wait_for
 
 JOB = """
 import os, sys, time
@@ -122,12 +122,20 @@ def pid_of_sink(cluster):
 
 
 @pytest.mark.parametrize("url", ["hdfs", "s3"], indirect=True)
-def test_what_a_killed_sink_had_acked_is_published(url, processes):
-    topology = chain(numbers(100_000), FileSink(url, "text"))
+def test_what_a_killed_sink_had_acked_is_published(url, processes, tmp_path):
+    killed = tmp_path / "killed"
+
+    class Lasting(Rows):
+        def finish(self):
+            if killed.exists():
+                super().finish()
+
+    topology = chain(Lasting([number] for number in range(100_000)), FileSink(url, "text"))
     processes.submit("test", topology, {"topology.workers": 2, "topology.max.spout.pending": 2000})
     wait_for(lambda: stats(processes, "source")["acked"])
 
     os.kill(pid_of_sink(processes), signal.SIGKILL)
+    killed.touch()
     processes.wait("test", timeout=90)
 
     assert set(Output(url).numbers()) == set(range(100_000))
