@@ -2,7 +2,8 @@
 
 Routes are remembered, so a call to a connected worker involves neither Nimbus nor the store. Any
 other call waits here for the next look-up. A call is never sent twice unless a worker has handed it
-back unseen, so one that was in flight when its connection broke is failed.
+back unseen, or has said on leaving that it never read it. So one that was in flight at a crash is
+failed.
 """
 
 import os
@@ -58,6 +59,7 @@ class _Line:
     socket: zmq.Socket[bytes]
     monitor: zmq.Socket[bytes]
     connected: bool = False
+    cut: bool = False
 
 
 @dataclass(eq=False)
@@ -239,13 +241,17 @@ class Caller:
         self._context.term()
 
     def _hear(self, answer: Answer) -> None:
-        if answer.verdict is Verdict.LOST:
-            origin, _, last = answer.ticket.rpartition("/")
+        origin, _, last = answer.ticket.rpartition("/")
+        if origin != self._origin:
+            return  # It is for an earlier server on this port.
+        if answer.verdict is Verdict.LEFT and answer.place is not None:
+            self._part_with(answer.place, int(last))
+        elif answer.verdict is Verdict.LOST:
             lost = (
                 each
                 for each in self._sent.values()
                 if each.target and (each.target.place, each.target.task) == answer.target
-                if origin == self._origin and each.number <= int(last)
+                if each.number <= int(last)
             )
             self._fail(lost, DRPCError.FAILED_REQUEST, _LOST)
         elif pending := self._sent.pop(answer.ticket, None):
@@ -259,14 +265,22 @@ class Caller:
                 with suppress(KeyError, ValueError):
                     self._routes[pending.addressee].remove(pending.target)  # type: ignore[arg-type]
 
+    def _part_with(self, place: int, last_read: int) -> None:
+        if line := self._lines.get(place):
+            line.connected, line.cut = False, True
+        for ticket, pending in list(self._sent.items()):
+            if pending.target and pending.target.place == place and pending.number > last_read:
+                del self._sent[ticket]
+                pending.lost_at, self._waiting[pending] = inf, None
+        self._wakeup.set()
+
     def _tend_lines(self, poller: zmq.Poller) -> None:
         targets = {each.place: each for route in self._routes.values() for each in route}
         for place, line in list(self._lines.items()):
-            cut = False
-            while not cut and line.monitor.poll(0):
-                cut = recv_monitor_message(line.monitor)["event"] == zmq.EVENT_DISCONNECTED
-                line.connected = not cut
-            if cut or not (line.connected or place in targets):
+            while not line.cut and line.monitor.poll(0):
+                line.cut = recv_monitor_message(line.monitor)["event"] == zmq.EVENT_DISCONNECTED
+                line.connected = not line.cut
+            if line.cut or not (line.connected or place in targets):
                 poller.unregister(line.monitor)
                 hang_up(line.socket, line.monitor)
                 del self._lines[place]

@@ -54,6 +54,8 @@ class Verdict(IntEnum):
     """No task has seen it, so it may be sent again."""
     LOST = 3
     """Nor will any earlier call to the same task be answered."""
+    LEFT = 4
+    """The worker has stopped listening, and no task has seen any later call to it."""
 
 
 class Answer(Struct, array_like=True):
@@ -62,6 +64,8 @@ class Answer(Struct, array_like=True):
     text: str = ""
     target: tuple[int, int] | None = None
     """With `LOST`, the place and the task: the ticket's own call may have been answered."""
+    place: int | None = None
+    """With `LEFT`, the worker's."""
 
 
 def make_origin(address: str, nonce: str, keys: "Keys | None") -> str:

@@ -57,6 +57,8 @@ class Desk:
         self.signals = defaultdict[int, deque[bytes]](deque)
         self._last_taken: dict[tuple[str, int], str] = {}
         """The latest ticket, by its origin and by task."""
+        self._last_heard: dict[str, str] = {}
+        """The latest ticket that was sent to this place, by its origin."""
         self._callers: dict[str, zmq.Socket[bytes]] = {}
         """By origin, the longest unused first."""
         self._context: zmq.Context[zmq.Socket[bytes]] | None = None
@@ -68,6 +70,8 @@ class Desk:
     def close(self) -> None:
         with self._lock:
             self.chores(Phase.STOP)
+            for ticket in self._last_heard.values():
+                self._send(Answer(ticket, Verdict.LEFT, place=self._place))
             self._context = None
             while self._callers:
                 self._callers.popitem()[1].close()
@@ -76,6 +80,8 @@ class Desk:
         call = _decode_call(message)
         task = tasks.get(call.task) if place == self._place else None
         with self._lock:
+            if place == self._place:
+                self._last_heard[origin_of(call.ticket)] = call.ticket
             is_signal = isinstance(call.payload, bytes)
             if task and is_signal and not task.host.stopping and len(task.signals) < _MAX_SIGNALS:
                 task.signals.append(call.payload)

@@ -14,6 +14,8 @@ from pystorm import (
     ReturnResults,
     testing,
 )
+from pystorm.cluster.caller import Caller
+from pystorm.worker.links import Links
 from serving import Exclaim, attempt, exclamation, refusal
 from support import Pass, Shared, chain, stats, wait_for
 
@@ -233,6 +235,28 @@ def test_a_request_that_comes_during_an_upgrades_drain_waits_for_the_new_version
 
     assert (first.result(30), second.result(30)) == ("old", "!!!")
     upgrade.result(30)
+
+
+def test_only_what_a_leaving_worker_never_read_is_sent_again(cluster, pool, monkeypatch, tmp_path):
+    """As for `pystorm drpc`, which does not watch the store and so has an old route."""
+    late, close = [], Links.close
+
+    def close_with_a_request_unread(links):
+        if not late:
+            late.append(pool.submit(cluster.drpc, "exclaim", "late"))
+            assert links._inbox.poll(30_000)
+        close(links)
+
+    monkeypatch.setattr(Caller, "reroute", lambda caller: None)
+    monkeypatch.setattr(Links, "close", close_with_a_request_unread)
+    cluster.submit("test", exclamation())
+    taken = pool.submit(refusal, cluster.drpc, "exclaim", f"ignore {tmp_path / 'seen'}", 10)
+    wait_for((tmp_path / "seen").exists)
+
+    cluster.submit("test", exclamation(), replace=True)
+
+    assert late[0].result(30) == "late!!!"
+    assert taken.result(30).error == "FAILED_REQUEST"
 
 
 def test_a_run_of_bad_requests_slows_no_caller(cluster):
