@@ -61,6 +61,8 @@ class Part(Struct, omit_defaults=True):
     shown: str = ""
     """A spout's positions, in short."""
     watermark: float = -inf
+    furthest: float = -inf
+    """The highest watermark that any of its keys had on another task, before a rescale."""
     settled: bool = False
     """It has seen the end of a finite input, and nothing new since."""
     untold: bool = False

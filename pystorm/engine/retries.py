@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Iterator
 from itertools import count
+from math import inf
 from typing import Generic, NamedTuple, TypeVar
 
 from pystorm.engine.frames import Cause
@@ -23,6 +24,8 @@ class History(NamedTuple):
     timeouts: int = 0
     company: int | None = None
     """The most tuples that may be retried together with it."""
+    watermark: float = inf
+    """Its task's, when a checkpoint stored it."""
 
     def after(self, cause: Cause) -> "History | None":
         """The history with one more failure, or None if that was the tuple's last attempt."""
@@ -55,7 +58,7 @@ class RetryQueue(Generic[T]):
 
     @property
     def next_at(self) -> float:
-        return self._heap[0][0] if self._heap else float("inf")
+        return self._heap[0][0] if self._heap else inf
 
     def add(self, item: T, at: float) -> None:
         heapq.heappush(self._heap, (at, next(self._order), item))

@@ -5,7 +5,7 @@ import signal
 
 import pytest
 
-from pystorm import EventTime, Retry, TopologyBuilder, TopologyFailed, WindowedBolt
+from pystorm import EventTime, Retry, StatefulBolt, TopologyBuilder, TopologyFailed, WindowedBolt
 from pystorm.connectors.files import FileSink
 from pystorm.testing import run
 from pystorm.windows import CountWindow, Session, Sliding, Tumbling
@@ -58,6 +58,64 @@ def test_open_windows_move_in_a_rescale(cluster, window, on, memory_mb):
 
     undisturbed = run(build(Sums(window), Ledger(), ROWS, 1, on))["bolt"]
     assert sorted(sink.output, key=str) == sorted(map(tuple, undisturbed), key=str)
+
+
+@pytest.mark.parametrize(("tasks", "by_rows"), [(1, True), (3, False)])
+def test_a_rescale_makes_no_held_tuple_late_and_opens_no_closed_window(cluster, tasks, by_rows):
+    """Of two tasks, one has closed the first window, and the other holds a tuple of it."""
+
+    class Counts(StatefulBolt):
+        outputs = ["key", "count"]
+
+        def count(self, key, at):
+            if at < self.watermark:
+                late.append(key)
+            elif at < 10:
+                self.state[key] = self.state.get(key, 0) + 1
+                self.set_timer(key, 10, event_time=True)
+
+        def on_timer(self, key, at):
+            self.stamp(at - 1)
+            self.emit([key, self.state.pop(key)])
+
+    class Holding(Counts):
+        auto_ack = False
+
+        def process(self, tup):
+            if tup.values.a != "held" or released:
+                self.count(*tup.values)
+                self.ack(tup)
+
+    class ByRows(Counts):
+        def process_rows(self, rows):
+            for row in rows:
+                self.count(*row)
+
+    class OnTime(Ledger):
+        def process(self, tup):
+            assert tup.timestamp >= self.watermark
+            super().process(tup)
+
+    def stage(rows, tasks, ends=False):
+        bolt = ByRows() if by_rows and ends else Holding()
+        return build(bolt, sink, rows, tasks, ends=ends, fields=("a", "at"))
+
+    released, late, sink = False, [], OnTime()
+    keys = list("abcdefgh")
+    rows = [["held", 1], *([key, 2] for key in keys), ["far", 100]]
+    cluster.submit("test", stage(rows, 2))
+    wait_for(lambda: sink.output)
+    cluster.kill("test")
+    closed = sink.output[0][0]
+    for more in (1, 2):  # The second start is no rescale.
+        rows = [*rows, [closed, 3]]
+        read_and_stop(cluster, stage(rows, tasks), 1)
+        assert late == [closed] * more
+    released = True
+    finish(cluster, stage([*rows, [closed, 3]], tasks, ends=True))
+
+    assert late == [closed] * 3
+    assert sorted(sink.output) == [(key, 1) for key in [*keys, "held"]]
 
 
 class Shown(Sums):

@@ -76,10 +76,7 @@ class CheckpointedBolt(GuardedBolt):
                 "when the topology went back to a checkpoint",
                 "Keep what it gathers in self.state, and start with --fresh.",
             )
-        # After a rescale, windows that any task has closed must stay closed. With no state there
-        # are none, and the task that was furthest behind may have been waiting for a tuple.
-        pick = max if me.stateful else min
-        self._time.restore(pick((part.watermark for part in self.own_parts), default=-inf))
+        self._time.restore(self.own_parts)
         if me.stateful:
             self.tables = Tables(self, self._declared.template)
         self._committer.waiting, rescaled = [], len(parts) != me.task_count
@@ -90,16 +87,18 @@ class CheckpointedBolt(GuardedBolt):
                 if prepared and heir == self.index and me.commits:
                     self._committer.waiting.append(prepared)
                 for stored in tuples:
-                    self._take_up(stored, heir, now)
+                    self._take_up([*stored, part.watermark], heir, now)
 
     def _take_up(self, stored: list[Any], heir: int, now: float) -> None:
-        source, stream, row, at, spent = stored
+        # Earlier versions stored no watermark with a tuple, and its task's follows for them.
+        source, stream, row, at, spent, watermark, *_ = stored
         values = unpack(row)
         if not self.fits(source, stream, values):
             if heir == self.index:
                 self.keep_record(values, f"Stream {stream!r} of {source!r} has changed.")
         elif self._failures.owner(source, stream, values, heir) == self.index:
-            self._failures.take_up(source, stream, values, at, History(spent=spent), now)
+            history = History(spent=spent, watermark=watermark)
+            self._failures.take_up(source, stream, values, at, history, now)
 
     def _initialize(self, component: Any, context: Context) -> None:
         tables, careful = self.tables, self.calls.careful
@@ -205,17 +204,22 @@ class CheckpointedBolt(GuardedBolt):
         if not self.transient:
             self._finish_calls()
             self._emit_gathered()
-        part = Part(watermark=self._time.last_finite)
+        part = Part(watermark=self._time.last_finite, furthest=self._time.furthest)
         prepared = self._committer.prepare(number, part)
         with self.lock:
             unfinished = () if self.transient else self.unfinished()
-            tuples = [_stored(t) for t in unfinished if t.task not in self._transient_senders]
+            tuples = [self._stored(t) for t in unfinished if t.task not in self._transient_senders]
             self._pass_barrier(number)
         part.holds += [Held.TUPLES] * bool(tuples)
         part.volatile = self.me.awaits_end and self._has_memory
         if self.tables:
             self.tables.save(part)
         self._save(number, part, pack([prepared, tuples]) if prepared or tuples else b"")
+
+    def _stored(self, tup: Tuple) -> list[Any]:
+        history = tup._origin.history or History()  # type: ignore[attr-defined]
+        row, watermark = encode_values(captured(tup.values)), self._time.for_input(history)
+        return [tup.component, tup.stream, row, tup.timestamp, history.spent, watermark]
 
     def request_commit(self) -> None:
         self._committer.sated = True
@@ -236,9 +240,3 @@ class CheckpointedBolt(GuardedBolt):
             self._keep_patiently(owner, letters)
         else:
             super()._store_letters(owner, letters)
-
-
-def _stored(tup: Tuple) -> list[Any]:
-    history = tup._origin.history or History()  # type: ignore[attr-defined]
-    row = encode_values(captured(tup.values))
-    return [tup.component, tup.stream, row, tup.timestamp, history.spent]

@@ -16,7 +16,7 @@ from pystorm.topology.hooks import defines
 from pystorm.topology.retry import Reject
 from pystorm.topology.tuples import Tuple
 from pystorm.worker.acking import ACKED, OPEN, Delivery
-from pystorm.worker.batches import AnyBatch, Batch
+from pystorm.worker.batches import AnyBatch, Batch, TupleBatch
 from pystorm.worker.bolt_task import BoltTask
 from pystorm.worker.checkpointed.calls import Calls
 from pystorm.worker.checkpointed.member import Member
@@ -55,7 +55,16 @@ class GuardedBolt(Member, BoltTask):
 
     @property
     def watermark(self) -> float:
-        return self._time.watermark
+        time = self._time
+        if time.watermark >= time.furthest:
+            return time.watermark
+        if batch := self._batches and self._batches.current:
+            is_fresh = not isinstance(batch, TupleBatch)
+            return time.furthest if is_fresh else self._watermark_for(batch.tuples()[0])
+        return self._watermark_for(tup) if (tup := self.cursor.tup).component else time.watermark
+
+    def _watermark_for(self, tup: Tuple) -> float:
+        return self._time.for_input(getattr(tup._origin, "history", None))
 
     @property
     def input_ended(self) -> bool:
@@ -216,12 +225,14 @@ class GuardedBolt(Member, BoltTask):
         if first.history and first.task not in self._transient_senders:
             self.settled = False
         self._before(tuples)
+        runs = [tuples]
         if self._batches and self._splits_by_time:
             # What a call emits has one event time.
-            for _, same in groupby(tuples, attrgetter("timestamp")):
-                super()._handle(list(same), None)
-        else:
-            super()._handle(tuples, None)
+            runs = _divided(runs, attrgetter("timestamp"))
+        if self._batches and self._time.watermark < self._time.furthest:
+            runs = _divided(runs, self._watermark_for)
+        for run in runs:
+            super()._handle(run, None)
         self._after()
 
     def _before(self, inputs: list[Tuple] | Batch) -> None:
@@ -303,3 +314,7 @@ class GuardedBolt(Member, BoltTask):
         if self.tables:
             self.tables.leave()
         return result
+
+
+def _divided(runs: list[list[Tuple]], by: Callable[[Tuple], float]) -> list[list[Tuple]]:
+    return [list(same) for run in runs for _, same in groupby(run, by)]

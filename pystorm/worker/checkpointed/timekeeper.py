@@ -1,9 +1,17 @@
-"""Moves a checkpointed bolt's watermark, and fires its timers."""
+"""Moves a checkpointed bolt's watermark, and fires its timers.
 
+A task that holds a tuple falls behind the others, so a rescale mixes keys of different watermarks.
+Timers then go on from the lowest. Until they have caught up, new input is shown the highest, so
+that it opens no closed window, and a tuple that was held is shown its old task's.
+"""
+
+from collections.abc import Sequence
 from math import inf
 from typing import TYPE_CHECKING, Any
 
+from pystorm.engine.checkpoints import Part
 from pystorm.engine.frames import Kind
+from pystorm.engine.retries import History
 from pystorm.engine.streak import FAILING_AFTER
 from pystorm.engine.watermarks import InputWatermark, Mark
 from pystorm.topology.hooks import defines
@@ -23,18 +31,25 @@ class Timekeeper:
         self.watermark = -inf
         self.last_finite = -inf
         """What is saved: a later run may have more input."""
+        self.furthest = -inf
         self.held_at = inf
         self._sent = Mark()
         self._failed_in_a_row = 0
         self.any_fired = False
         self._last_error: Exception | None = None
 
-    def restore(self, watermark: float) -> None:
-        self.watermark = self.last_finite = watermark
+    def restore(self, parts: Sequence[Part]) -> None:
+        self.watermark = self.last_finite = min((each.watermark for each in parts), default=-inf)
+        if parts and self._task.me.stateful:
+            self.furthest = max(max(each.watermark, each.furthest) for each in parts)
+
+    def for_input(self, history: History | None) -> float:
+        """The watermark by which a tuple is late."""
+        return max(self.last_finite, min(self.furthest, history.watermark if history else inf))
 
     def advance(self) -> None:
         """Follow the inputs' watermark, but not past a tuple that is still to be processed."""
-        task, at = self._task, self.input.mark.at
+        task, at = self._task, max(self.input.mark.at, self.furthest)
         if task.me.id in task.host.readdressing or task.unread:
             return
         if at > self.watermark:
