@@ -224,6 +224,35 @@ def test_a_pipe_is_read_but_never_resumed(start, tmp_path):
     os.close(out)
 
 
+@pytest.mark.parametrize(
+    ("options", "steps"),
+    [
+        ({}, [(b"\xef\xbb", []), (b"\xbfa\nb", ["a"]), (b"c\r", []), (b"\nd\re", ["bc", "d"])]),
+        (
+            {"format": "jsonl", "fields": ["y"]},
+            [(b'{"y": "a"}\n{"y"', ["a"]), (b': "b"}\n{"y": "e"}', ["b"])],
+        ),
+        (
+            {"format": "csv", "fields": ["y"]},
+            [(b"Title\n", []), (b"x;y\n1;a\n", ["a"]), (b'2;"b\n', []), (b'c"\n3;e', ["b\nc"])],
+        ),
+    ],
+    ids=["text", "jsonl", "csv"],
+)
+def test_a_slow_pipes_records_come_as_soon_as_they_are_whole(start, options, steps):
+    out, into = os.pipe()
+    task = start(FileSpout(f"/dev/fd/{out}", **options))
+    for data, values in [(b"", []), *steps]:
+        os.write(into, data)
+        task.spout.next_tuple(), task.spout.next_tuple()
+        assert (task.rows, task.finished) == ([(value,) for value in values], False)
+        task.rows = []
+    os.close(into)
+
+    assert (task.to_end().rows, task.letters) == ([("e",)], [])
+    os.close(out)
+
+
 def test_positions_are_not_taken_for_those_of_following(start, tmp_path):
     (tmp_path / "a").write_text("a\n")
 

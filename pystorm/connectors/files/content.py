@@ -3,10 +3,12 @@
 import gzip
 import io
 import os
+import select
 import stat
 import zlib
 from functools import cached_property
 from pathlib import Path
+from time import monotonic
 from typing import IO, Any
 
 import xxhash
@@ -16,6 +18,7 @@ CHUNK_BYTES = 1 << 17
 _KEPT_BEHIND = 4096
 _MAX_COUNTED_BYTES = 64 << 20
 _SAMPLE_BYTES = 1 << 14
+_PIPE_PATIENCE_SECS = 0.005
 
 
 def is_compressed(path: Path) -> bool:
@@ -34,6 +37,8 @@ class Content:
         self._recode_from = recode_from
         self.regular = stat.S_ISREG(self.stat().st_mode)
         self.plain = self.regular and not self.compressed and not recode_from
+        self._polled = self.awaited = not (self.regular or self.compressed or recode_from)
+        """It is a pipe that is still open. A read gives only the whole lines that have come."""
         self._stream: Any = None
         self._buffer = bytearray()
         self._counted = self._lines = 0
@@ -46,19 +51,24 @@ class Content:
         self.file.close()
 
     def read(self, offset: int, size: int) -> bytes:
-        """Shorter only at the end."""
+        """Shorter only at the end, or if more is `awaited`."""
         if self.plain:
             return self._stored(offset, size)
         if self._stream is None or offset < self._counted:
             self._rewind()
-        buffer = self._buffer
-        while self._counted + len(buffer) < offset + size and (more := self._more()):
+        buffer, deadline = self._buffer, monotonic() + _PIPE_PATIENCE_SECS
+        while self._counted + len(buffer) < offset + size and (more := self._more(deadline)):
             buffer += more
             if (spare := min(offset - _KEPT_BEHIND - self._counted, len(buffer))) > 0:
                 self._lines += buffer.count(self._line_end, 0, spare)
                 self._counted += spare
                 del buffer[:spare]
-        return bytes(buffer[offset - self._counted : offset - self._counted + size])
+        start = offset - self._counted
+        if self.awaited and len(buffer) < start + size:
+            # A CR at the very end may be half of a CRLF.
+            end = max(buffer.rfind(b"\n", start), buffer.rfind(b"\r", start, -1)) + 1
+            return bytes(buffer[start:end])
+        return bytes(buffer[start : start + size])
 
     @cached_property
     def _line_end(self) -> bytes:
@@ -104,6 +114,17 @@ class Content:
         self._buffer.clear()
         self._counted = self._lines = 0
 
-    def _more(self) -> bytes:
+    def _more(self, deadline: float) -> bytes:
+        if self._polled:
+            return self._arrived(deadline) if self.awaited else b""
         more = self._stream.read(CHUNK_BYTES)
         return more.encode() if self._recode_from else more  # type: ignore[no-any-return]
+
+    def _arrived(self, deadline: float) -> bytes:
+        poll = select.poll()
+        poll.register(self.file, select.POLLIN)
+        if not poll.poll(max(deadline - monotonic(), 0) * 1000):
+            return b""
+        more = os.read(self.file.fileno(), CHUNK_BYTES)
+        self.awaited = bool(more)
+        return more

@@ -26,6 +26,7 @@ _PAGE_FILES = 256
 _MOST_PARTITIONS = 2000
 _TURN_BATCHES = 48
 _UNOPENED = "unopened files"
+_Batches = Iterator[Batch | None]
 
 
 @dataclass(slots=True)
@@ -124,16 +125,16 @@ class Reader(Feed):
             if self._gave_way:
                 heappush(queue, (self.time_of(name), index))
 
-    def _turn(self, index: int, part: Callable[[Scan], Iterator[Batch]]) -> Iterator[Batch]:
+    def _turn(self, index: int, part: Callable[[Scan], _Batches]) -> _Batches:
         self._index, file, self._gave_way = index, self._files[index], False
         if file.name in self._unfinished:
             with self._layout.explained(file.path, Halt):
                 yield from self._read_file(file, part)
             yield Batch()
 
-    def _until_ahead(self, name: bytes, rival: float, scan: Scan) -> Iterator[Batch]:
+    def _until_ahead(self, name: bytes, rival: float, scan: Scan) -> _Batches:
         for count, batch in enumerate(scan.batches()):
-            may_stop = scan.by_bytes and count >= _TURN_BATCHES and len(batch) and not batch.taken
+            may_stop = scan.by_bytes and count >= _TURN_BATCHES and batch and not batch.taken
             if may_stop and self.time_of(name) > rival > -inf:
                 self._gave_way = True
                 return
@@ -149,7 +150,7 @@ class Reader(Feed):
     def _exists(self, name: bytes) -> bool:
         return (self._root / os.fsdecode(name)).exists()
 
-    def _read_file(self, file: _File, part: Callable[[Scan], Iterator[Batch]]) -> Iterator[Batch]:
+    def _read_file(self, file: _File, part: Callable[[Scan], _Batches]) -> _Batches:
         share = file.share
         if self._has_nothing_new(file):
             newest = max((mark for mark in share.marks if mark.done), key=lambda m: m.offset)
@@ -212,9 +213,9 @@ class Reader(Feed):
         return str(path), f"{path} {why}"
 
 
-def _through_first_row(scan: Scan) -> Iterator[Batch]:
+def _through_first_row(scan: Scan) -> _Batches:
     for batch in scan.batches():
-        if batch.taken < len(batch):
+        if batch and batch.taken < len(batch):
             batch.columns = [column[: batch.taken + 1] for column in batch.columns]
             batch.letters = []
             yield batch

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from copy import copy
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from pystorm.connectors.files.content import CHUNK_BYTES
 from pystorm.connectors.files.feed import Batch, letters_of
 from pystorm.connectors.files.layout import Layout
 from pystorm.connectors.files.marks import Mark, Proof, Share
+from pystorm.formats.csv_header import NoHeaderYet
 from pystorm.formats.records import TOO_LONG, BadRecord, Decoded, Decoder, FormatError, Warn
 from pystorm.topology.errors import Halt
 from pystorm.topology.limits import MAX_TUPLE_BYTES
@@ -53,15 +55,19 @@ class Scan:
     def close(self) -> None:
         self._content.close()
 
-    def batches(self) -> Iterator[Batch]:
+    def batches(self) -> Iterator[Batch | None]:
+        """None: a pipe has nothing for now."""
         for covered, digest in {(m.proof.covered, m.proof.digest) for m in self._share.marks}:
             if covered > self._stat.st_size or self._digest(covered) != digest:
                 raise FormatError(_CHANGED)
         self._begun = True
         if self._layout.in_groups:
             yield from self._row_groups()
-        elif decoder := self._layout.decoder(self._content, lone_cr=True, warn=self._warn):
-            yield from self._lines(decoder)
+        else:
+            while self._awaits_head():
+                yield None
+            if decoder := self._decoder():
+                yield from self._lines(decoder)
         self._done, self._skip = True, lambda: 0
 
     def mark(self) -> Mark | None:
@@ -75,6 +81,15 @@ class Scan:
         return Mark(
             self._name, share.tasks, share.turn, self._offset, self._skip(), self._done, proof
         )
+
+    def _decoder(self) -> Decoder | None:
+        return self._layout.decoder(self._content, lone_cr=True, warn=self._warn)
+
+    def _awaits_head(self) -> bool:
+        with suppress(NoHeaderYet):
+            if self._content.awaited and self._through_line(0, 0)[0] and self._decoder():
+                return False
+        return self._content.awaited
 
     def _digest(self, size: int) -> int:
         return self._content.digest(size) if self._content.regular else 0
@@ -114,7 +129,7 @@ class Scan:
         last = mark.offset - 1
         return replace(mark, offset=last, skip=decoder.rows_within(last, mark.proof.covered))
 
-    def _lines(self, decoder: Decoder) -> Iterator[Batch]:
+    def _lines(self, decoder: Decoder) -> Iterator[Batch | None]:
         share, at, owed = self._share, decoder.start, 0
         while True:
             wanted, skip = share.next_unread(at)
@@ -130,6 +145,9 @@ class Scan:
                     break
                 continue
             data, decoded = self._records(decoder.decode, at, share.block_end(at))
+            if not decoded.used and self._content.awaited:
+                yield None
+                continue
             if not data:
                 break
             self._check_unchanged()
@@ -157,11 +175,14 @@ class Scan:
         return known + len(rest)
 
     def _records(self, decode: Callable[..., Decoded], at: int, end: int) -> tuple[bytes, Decoded]:
-        """At least one whole record, unless the file ends, and none that starts from `end` on."""
+        """At least one whole record, if one has come, and none that starts from `end` on."""
         data, last = self._through_line(at, min(at + self._chunk_bytes, end) - 1)
         decoded = decode(data, last)
         while data and not decoded.used:
-            data, last = self._through_line(at, at + min(2 * len(data), MAX_TUPLE_BYTES))
+            had = len(data)
+            data, last = self._through_line(at, at + min(2 * had, MAX_TUPLE_BYTES))
+            if len(data) == had and self._content.awaited:
+                break
             decoded = decode(data, last or len(data) > MAX_TUPLE_BYTES, one=True)
         return data, decoded
 
@@ -178,7 +199,7 @@ class Scan:
             if end > MAX_TUPLE_BYTES:
                 self._check_length(start, data[:end], within - start)
             if whole or len(data) < size:
-                return data[:end], not whole
+                return data[:end], not (whole or self._content.awaited)
             extra *= 4
 
     def _check_length(self, start: int, data: bytes, within: int) -> None:
