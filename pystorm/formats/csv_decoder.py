@@ -12,6 +12,7 @@ from pystorm.topology.limits import MAX_TUPLE_BYTES
 # The module has one limit for the whole process, and its 128 KiB would refuse good files.
 csv.field_size_limit(max(csv.field_size_limit(), MAX_TUPLE_BYTES))
 _ESCAPED = re.compile("[\udc80-\udcff]")
+_ONLY_SEPARATORS = "has rows of only separators. They are skipped, as a spreadsheet's empty rows."
 
 _Record = tuple[int, int, list[str] | str]
 """Its first line, the line after its last, and its cells or why it has none."""
@@ -23,6 +24,7 @@ class CsvDecoder(Decoder):
         self.spans_lines = header.quoted
         self._fields = fields
         self._encoding = encoding
+        self._warn = warn
         self._places = fields.locate(header.names, warn, header.unused)
         self._width = len(header.names)
         # In a single column, a value may well equal the name.
@@ -51,8 +53,9 @@ class CsvDecoder(Decoder):
                 bad.append(misencoded(first, b"".join(raw[first:end]), self._encoding))
             elif isinstance(cells, str):
                 bad.append(BadRecord(first, text.rstrip("\r\n"), cells))
-            elif not "".join(cells).strip():
-                continue
+            elif not "".join(cells).strip() and '"' not in text:
+                if len(cells) == self._width > 1:
+                    self._warn(_ONLY_SEPARATORS)
             elif fault := self._misfit(cells):
                 bad.append(BadRecord(first, text.rstrip("\r\n"), fault))
             else:

@@ -78,13 +78,13 @@ def find_header(
     if hint := _HINT.match(head):
         separator, top = separator or hint[1].decode("latin-1"), max(top, 1)
     tables = {each: _rows(lines, top, each) for each in separator or SEPARATORS}
-    if not all(tables.values()):
-        return None
-    if fields and line == 0:
-        fits = [each for each, rows in tables.items() if rows[0].width >= len(fields.names)]
-        fits = fits or [max(tables, key=lambda each: len(tables[each][0].cells))]
-        chosen = _only([_Guess(each, tables[each], 0) for each in fits]).separator
+    blank = not all(tables.values())
+    # Empty cells in quotes are rows, though they show no separator.
+    if fields and line == 0 and (not blank or b'"' in head):
+        chosen = next(iter(tables)) if blank else _separator_by_width(tables, len(fields.names))
         return Header([], fields.names, [], chosen, False, sum(map(len, raw[:top])), 0)
+    if blank:
+        return None
     guess = _by_names(tables, fields, line) if fields else _by_shape(tables, line)
     row = guess.row
     if re.search("[\udc80-\udcff\0]", "".join(row.cells)):
@@ -112,6 +112,12 @@ def _rows(lines: list[str], top: int, separator: str) -> list[_Row]:
 
 def _names(cells: list[str]) -> list[str]:
     return [cell.strip() or f"column_{at}" for at, cell in enumerate(cells, 1)]
+
+
+def _separator_by_width(tables: dict[str, list[_Row]], width: int) -> str:
+    fits = [each for each, rows in tables.items() if rows[0].width >= width]
+    fits = fits or [max(tables, key=lambda each: len(tables[each][0].cells))]
+    return _only([_Guess(each, tables[each], 0) for each in fits]).separator
 
 
 def _by_names(tables: dict[str, list[_Row]], fields: Fields, line: int | None) -> _Guess:

@@ -101,6 +101,16 @@ def test_a_single_column_keeps_a_value_that_equals_its_name(read):
     assert read('word\nword\n"a,b"\nc;d\ne\n').rows == [("word",), ("a,b",), ("c;d",), ("e",)]
 
 
+def test_an_empty_cell_in_quotes_makes_a_row(read, caplog):
+    """CSV writers, and so `FileSink`, mark a single column's empty value in this way."""
+    assert read('n\n1\n""\n\n2\n', fields={"n": int}).rows == [(1,), (None,), (2,)]
+    assert read('""\n', header=0, fields=["s"]).rows == [("",)]
+    assert not caplog.text
+
+    assert read('a,b\n"",\n,\n"",""\n').rows == [("", "")] * 2
+    assert "rows of only separators" in caplog.text
+
+
 def test_bad_csv_records_are_dead_letters_and_spoil_no_others(read, tmp_path):
     text = 'n,s\n1,"a\nb"\n2\n3,x,y\nfour,x\nn,s\n,empty\n5,"open\n6,five" inch\n7,"never\n8,z\n'
 
