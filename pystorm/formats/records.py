@@ -96,7 +96,8 @@ def truth(value: Any) -> bool:
     return word in TRUE_WORDS
 
 
-def _whole(value: Any) -> int:
+def whole_number(value: Any) -> int:
+    """Stands for `int`, which drops a fraction."""
     if (number := int(value)) != value and isinstance(value, Number):
         raise ValueError("its fraction would be lost")
     return number
@@ -164,7 +165,7 @@ class Fields:
             converted = []
             keeps_empty = convert is str
             all_text = convert is int and set(map(type, columns[at])) == {str}
-            rule = _whole if convert is int and not all_text else convert
+            rule = whole_number if convert is int and not all_text else convert
             for row, value in enumerate(columns[at]):
                 try:
                     empty = value is None or (value == "" and not keeps_empty)

@@ -22,7 +22,7 @@ import pyarrow.compute as pc
 from pyarrow import types
 
 from pystorm.formats.arrow_decoders import Irregular, converted
-from pystorm.formats.records import truth
+from pystorm.formats.records import truth, whole_number
 
 Faults = dict[int, str]
 """What is wrong with some rows, by their index. Each reason continues a sentence about its row."""
@@ -203,11 +203,7 @@ def _number(value: Any) -> Decimal:
 
 
 def _whole(value: Any) -> int:
-    if type(value) is int:
-        return value
-    if (number := _number(value)) != number.to_integral_value():
-        raise ValueError("its fraction would be lost")
-    return int(number)
+    return value if type(value) is int else whole_number(_number(value))
 
 
 def _integer(value: Any, column: Column) -> int:

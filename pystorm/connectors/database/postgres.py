@@ -218,7 +218,7 @@ def _adapter(column: Column) -> Adapter:
     if column.type in ("json", "jsonb"):
         return frozenset({type(None), str}), as_json
     if column.type in ("smallint", "integer", "bigint"):
-        return _SCALARS - {float, bool}, _whole
+        return _SCALARS - {float, bool}, _for_integer
     timed = column.type.startswith("timestamp")
     ready, convert = (_SCALARS - {datetime}, _in_utc) if timed else (_SCALARS, _scalar)
     return ready, partial(_array, convert) if column.type.endswith("[]") else convert
@@ -229,7 +229,8 @@ def _scalar(value: Any) -> Any:
     return value if isinstance(value, tuple(_SCALARS)) else as_json(value)
 
 
-def _whole(value: Any) -> Any:
+def _for_integer(value: Any) -> Any:
+    """The server takes neither "t" nor "1.0" for an integer. It judges all else itself."""
     value = _scalar(value)
     whole = isinstance(value, bool) or (isinstance(value, float) and value.is_integer())
     return int(value) if whole else value
