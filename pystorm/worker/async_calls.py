@@ -170,6 +170,8 @@ class AsyncCalls:
         except BaseException as error:
             call.error = error
         finally:
+            # Its context refers to the call. Left as a cycle, each would wait for a full collection.
+            del call.future
             call.over = True
             self._over.append(call)
             task.bell.ring()

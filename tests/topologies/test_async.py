@@ -1,7 +1,9 @@
 """`async def` hooks: overlapping calls, under the same guarantees."""
 
 import asyncio
+import gc
 import random
+import weakref
 from collections import Counter
 from contextlib import closing
 
@@ -44,6 +46,23 @@ def test_calls_overlap_up_to_the_concurrency(config):
     result = run(chain(numbers(300), bolt, config=config))
     assert (max(bolt.peaks), sorted(result.acked["source"])) == (7, list(range(300)))
     assert sorted(result["bolt1"]) == [(n,) for n in range(300)] != result["bolt1"]
+
+
+@MODES
+def test_calls_that_are_over_are_freed_without_the_cycle_collector(config):
+    calls = Shared()
+
+    class Notes(Waits):
+        async def work(self, value):
+            calls.append(weakref.ref(asyncio.current_task()))
+            await super().work(value)
+
+    gc.disable()
+    try:
+        run(chain(numbers(100), Notes(), config=config))
+        assert [call() for call in calls] == [None] * 100
+    finally:
+        gc.enable()
 
 
 @MODES
