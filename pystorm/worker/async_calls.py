@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from pystorm.worker.bolt_caller import BoltCaller
 
 _UNWINDING_SECS = 1.0
+_STARTS_PER_TURN = 64
 
 
 class Call:
@@ -101,7 +102,7 @@ class AsyncCalls:
     def start(self, tuples: list[Tuple], process: Callable[[Tuple], Any]) -> None:
         """Returns once the last has begun, so the time that this takes is the bolt's true pace."""
         task, loop = self._task, self._bell.loop
-        for tup in tuples:
+        for count, tup in enumerate(tuples, 1):
             self.finish(leave=self._concurrency - 1)
             task.make_room()
             with task.lock:
@@ -112,6 +113,9 @@ class AsyncCalls:
                 self._last_of_key[call.key] = call
             self.under_way[call] = None
             call.future = loop.create_task(self._run(call, process, before))
+            if not count % _STARTS_PER_TURN:
+                # Calls that begin in one burst end in one, and then each waits for all the others.
+                self._bell.run(asyncio.sleep(0))
 
     def finish(self, leave: float) -> None:
         """Carry out the calls that are over, and wait until no more than so many are under way."""
@@ -170,7 +174,7 @@ class AsyncCalls:
         except BaseException as error:
             call.error = error
         finally:
-            # Its context refers to the call. Left as a cycle, each would wait for a full collection.
+            # Its context refers to the call, and collecting such cycles stalls the worker.
             del call.future
             call.over = True
             self._over.append(call)
