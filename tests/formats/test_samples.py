@@ -8,10 +8,11 @@ from pathlib import Path
 import pytest
 
 from flume_agents import Keeper, numbered
-from formats import flume_sample, hive_sample
+from formats import flume_sample, hive_sample, spool_sample
 from formats.sample import ROWS, Visit, build, write
 from hive_client import Client
 from pystorm.flume.channels import records
+from pystorm.flume.sources import spooldir
 from pystorm.sql.hive import catalogue
 from pystorm.state import checkpoints, dead_letters
 from pystorm.state.collection import Collection
@@ -87,7 +88,18 @@ def test_a_file_channels_events_and_deliveries_and_a_sources_positions(tmp_path,
     assert sink.events == [*waiting, *flume_sample.ODD, later]
 
 
+@samples("spool")
+def test_a_spooling_sources_place_in_its_file(tmp_path, sample):
+    lay_out(spool_sample, sample, folder := tmp_path / "agent")
+
+    with spool_sample.agent(folder, sink := Keeper()):
+        wait_for((folder / "in/app.txt.COMPLETED").exists)
+
+    assert sink.bodies == numbered(4, 10)
+
+
 def test_the_present_versions_have_samples():
     assert (HERE / f"version-{max(checkpoints.FORMAT, dead_letters.FORMAT)}").is_dir()
     assert (HERE / f"hive-{catalogue.VERSION}").is_dir()
     assert (HERE / f"flume-{records._VERSION}").is_dir()
+    assert (HERE / f"spool-{spooldir._Place('', 0, 0).format}").is_dir()
