@@ -82,7 +82,10 @@ class Guest:
         sys.exit(status)
 
     def call(self, hook: Callable[..., Any], *arguments: Any) -> Any:
-        if not iscoroutine(result := hook(*arguments)):
+        return self.run_to_end(hook(*arguments))
+
+    def run_to_end(self, result: Any) -> Any:
+        if not iscoroutine(result):
             return result
         import asyncio
 

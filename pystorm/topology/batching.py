@@ -2,6 +2,7 @@
 
 from collections.abc import Hashable, Iterable, Sequence
 from functools import cached_property
+from inspect import iscoroutine
 from typing import Any
 
 from pystorm.topology.components import Bolt
@@ -42,7 +43,8 @@ class BatchingBolt(Bolt):
         for key in list(batches):
             group = self._group_at_hand = batches.pop(key)
             try:
-                self.process_batch(key, group[:])
+                if iscoroutine(call := self.process_batch(key, group[:])):
+                    self._pystorm.run_to_end(call)
             except Exception as error:
                 for tup in group if self.auto_fail else ():
                     self.fail(tup)
@@ -75,9 +77,25 @@ class BatchingBolt(Bolt):
         need_task_ids: bool = False,
         tup: Sequence[Any] | None = None,
     ) -> None:
-        if anchors is None and self.auto_anchor:
-            anchors = self._group_at_hand
-        super().emit(values, stream, anchors, direct_task, False, tup)
+        super().emit(values, stream, self._or_group(anchors), direct_task, False, tup)
+
+    def emit_rows(
+        self, rows: Any, stream: str | None = None, anchors: Any = None, timestamps: Any = None
+    ) -> None:
+        super().emit_rows(rows, stream, self._or_group(anchors), timestamps)
+
+    def emit_columns(
+        self, columns: Any, stream: str | None = None, anchors: Any = None, timestamps: Any = None
+    ) -> None:
+        super().emit_columns(columns, stream, self._or_group(anchors), timestamps)
+
+    def emit_arrow(
+        self, batch: Any, stream: str | None = None, anchors: Any = None, timestamps: Any = None
+    ) -> None:
+        super().emit_arrow(batch, stream, self._or_group(anchors), timestamps)
+
+    def _or_group(self, anchors: Iterable[Tuple | str] | None) -> Iterable[Tuple | str] | None:
+        return self._group_at_hand if anchors is None and self.auto_anchor else anchors
 
     @cached_property
     def _batches(self) -> dict[Any, list[Tuple]]:

@@ -1,7 +1,8 @@
 """A spout that keeps what it has emitted, and replays a failed tuple a few times."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
 from functools import cached_property
 from typing import Any
 
@@ -33,8 +34,27 @@ class ReliableSpout(Spout):
         if tup_id is None:
             raise EmitError(f"{type(self).__name__} is a ReliableSpout: give each emit a tup_id.")
         values = tup if values is None else values
-        self.unacked_tuples[tup_id] = values, stream, direct_task, need_task_ids
+        self.unacked_tuples[tup_id] = deepcopy(values), stream, direct_task, need_task_ids
         return super().emit(values, tup_id, stream, direct_task, need_task_ids)
+
+    def emit_rows(
+        self,
+        rows: Iterable[Sequence[Any]],
+        tup_ids: Iterable[Any] | None = None,
+        stream: str | None = None,
+    ) -> None:
+        rows = list(rows)
+        ids = [None] * len(rows) if tup_ids is None else tup_ids
+        for row, tup_id in list(zip(rows, ids, strict=True)):
+            self.emit(row, tup_id, stream)
+
+    def emit_columns(self, *arguments: Any, **named: Any) -> None:
+        raise EmitError(
+            f"{type(self).__name__} is a ReliableSpout, which keeps rows. Use emit_rows, or "
+            "subclass Spout, whose failed tuples are replayed too."
+        )
+
+    emit_arrow = emit_columns
 
     def ack(self, tup_id: Any) -> None:
         self.unacked_tuples.pop(tup_id, None)

@@ -127,9 +127,9 @@ class Task(Emitter):
         """The hook itself or, for an `async def`, a function that runs it to its end."""
         if not is_async(hook):
             return hook
-        return lambda *arguments: self._finish_call(hook(*arguments))
+        return lambda *arguments: self.run_to_end(hook(*arguments))
 
-    def _finish_call(self, result: Any) -> Any:
+    def run_to_end(self, result: Any) -> Any:
         # A decorator may have run the coroutine itself.
         if not iscoroutine(result):
             return result

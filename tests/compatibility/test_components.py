@@ -1,5 +1,6 @@
 """Components written for pystorm 3 and streamparse, in a worker and in their owners' tests."""
 
+import asyncio
 import io
 import json
 import os
@@ -178,13 +179,26 @@ def test_the_end_of_input_does_not_wait_for_a_tick(mode, tracked):
     assert result["bolt1"] == [(0, [[0], [2]]), (1, [[1]])]
 
 
-def test_an_emit_is_anchored_to_its_whole_group(cluster):
+@pytest.mark.parametrize(
+    "emit",
+    [
+        lambda bolt, key: bolt.emit([key, 0]),
+        lambda bolt, key: bolt.emit_rows([[key, 0]]),
+        lambda bolt, key: bolt.emit_columns([[key], [0]]),
+        lambda bolt, key: bolt.emit_arrow({"key": [key], "rows": [0]}),
+    ],
+)
+def test_an_emit_is_anchored_to_its_whole_group(cluster, emit):
+    class Emits(Timed):
+        def process_batch(self, key, tups):
+            emit(self, key)
+
     class RefusesEven(Bolt):
         def process(self, tup):
             if tup.values.key == 0:
                 self.fail(tup)
 
-    source, bolt = Feeder(0, 1, 2), Timed()
+    source, bolt = Feeder(0, 1, 2), Emits()
     bolt.secs_between_batches = 0.05
     cluster.submit("test", chain(source, bolt, RefusesEven()))
 
@@ -208,6 +222,40 @@ def test_a_group_that_raises_is_retried_alone(cluster, mode):
     finish(cluster, chain(numbers(6), Flaky(), sink, config=mode))
 
     assert sorted(sink.values) == list(range(6))
+
+
+@pytest.mark.parametrize("mode", [{}, CHECKPOINTED])
+def test_an_async_process_batch_is_awaited_on_the_loop_of_initialize(mode):
+    class Waits(Batches):
+        async def initialize(self, conf, context):
+            self.loop = asyncio.get_running_loop()
+
+        async def process_batch(self, key, tups):
+            await asyncio.sleep(0)
+            self.emit([key, asyncio.get_running_loop() is self.loop])
+
+    assert run(chain(numbers(3), Waits()), config=mode)["bolt1"] == [(0, True), (1, True)]
+
+
+@pytest.mark.parametrize("many", [False, True])
+def test_a_reliable_spout_replays_the_values_that_it_emitted(many):
+    class Source(ReliableSpout):
+        outputs, sent = ["value"], False
+
+        def next_tuple(self):
+            if not self.sent:
+                self.sent, row = True, [[1]]
+                self.emit_rows([row], ["one"]) if many else self.emit(row, "one")
+                row[0].append("changed")
+                with pytest.raises(ValueError, match="emit_rows"):
+                    self.emit_columns([[2]], ["two"])
+            self.finish()
+
+    class Refuses(Bolt):
+        def process(self, tup):
+            self.fail(tup)
+
+    assert run(chain(Source(), Refuses()))["source"] == [([1],)] * 4
 
 
 def test_a_reliable_spout_gives_up_after_four_emits():
