@@ -2,21 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from datetime import date, datetime
+from datetime import date, datetime, time, timedelta
 from itertools import chain
 from typing import Any
+from uuid import UUID
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from pystorm.engine.keyhash import digests
-from pystorm.topology.arrow_values import with_stand_ins
+from pystorm.topology.arrow_values import retyped, with_stand_ins
 from pystorm.topology.errors import EmitError
 from pystorm.topology.limits import MAX_TUPLE_BYTES
 
 _BLOCK_BYTES = 4 << 20
-_LOSSY_MIXES = {date, datetime}, {str, bytes}, {bool, float}
-_LISTS = {list, tuple, set}
+_LOSSY_MIXES = {str, bytes}, {bool, float}
+_NEVER_MIXED = {date, datetime, time, timedelta, UUID}
+_LISTS = list, tuple, set
+_FOR_VIEWS = {pa.string_view().id: pa.large_string(), pa.binary_view().id: pa.large_binary()}
 
 
 def capture(given: Any, fields: Sequence[str]) -> Any:
@@ -26,8 +29,15 @@ def capture(given: Any, fields: Sequence[str]) -> Any:
     table = pa.table(given)
     if sorted(table.column_names) != sorted(fields):
         raise EmitError(f"its columns are {table.column_names}, and the fields are {list(fields)}")
-    batches = table.select(list(fields)).to_batches()
+    batches = _without_views(table.select(list(fields))).to_batches()
     return pa.concat_batches(batches) if batches else None
+
+
+def _without_views(table: Any) -> Any:
+    """Arrow cannot take rows from views, and each slice would carry the text of all."""
+    row = pa.struct(table.schema)
+    plain = retyped(row, lambda kind: _FOR_VIEWS.get(kind.id, kind))
+    return table if plain == row else table.cast(pa.schema(plain, table.schema.metadata))
 
 
 def pieces(batch: Any, start: int = 0) -> Iterator[tuple[int, Any]]:
@@ -36,7 +46,9 @@ def pieces(batch: Any, start: int = 0) -> Iterator[tuple[int, Any]]:
         if size > MAX_TUPLE_BYTES:
             raise EmitError(f"a row has {size:,} bytes, and the limit is {MAX_TUPLE_BYTES:,}")
         yield start, batch
-    elif (first := batch.slice(0, len(batch) // 2)).nbytes > size * 0.9 and _has_dictionary(batch):
+        return
+    first = batch.slice(0, len(batch) // 2)
+    if first.nbytes > size * 0.9 and any(map(_has_dictionary, batch.schema.types)):
         yield start, batch  # Each slice would carry the whole dictionary.
     else:
         yield from pieces(first, start)
@@ -71,7 +83,8 @@ def from_columns(columns: Sequence[Sequence[Any]], fields: Sequence[str], like: 
     """The types are those of the schema `like`, where that changes no value."""
     arrays = []
     for name, column in zip(fields, columns, strict=True):
-        array = _checked_array(name, column)
+        _check_one_type(name, column)
+        array = pa.array(column)
         if (
             like is not None
             and name in like.names
@@ -128,28 +141,27 @@ def _distinct(columns: Sequence[Any]) -> tuple[Any, list[Any]]:
     return pairs.indices, [*(each.take(firsts) for each in distinct), own.dictionary.take(seconds)]
 
 
-def _checked_array(name: str, column: Sequence[Any]) -> Any:
-    _check_one_type(name, column)
-    return pa.array(column)
-
-
 def _check_one_type(name: str, column: Sequence[Any]) -> None:
-    """pyarrow would cut a datetime to a date, take a naive one for UTC, and make text bytes."""
-    classes = set(map(type, column))
+    """pyarrow would cut a datetime to a date, take a number for a time, and make text bytes."""
+    classes = set(map(type, column)) - {type(None)}
     zones = {v.tzinfo is None for v in column if type(v) is datetime} if datetime in classes else ()
-    if len(zones) > 1 or any(mix <= classes for mix in _LOSSY_MIXES):
-        kinds = sorted(cls.__name__ for cls in classes - {type(None)})
+    mixed = len(classes) > 1 and not classes.isdisjoint(_NEVER_MIXED)
+    if mixed or len(zones) > 1 or any(mix <= classes for mix in _LOSSY_MIXES):
+        kinds = sorted(cls.__name__ for cls in classes)
         what = "times with and without a zone" if len(zones) > 1 else " and ".join(kinds)
         raise TypeError(f"Field {name!r} has {what}, and an Arrow column has one type.")
-    if not classes.isdisjoint(_LISTS):
-        _check_one_type(name, [item for v in column if type(v) in _LISTS for item in v])
-    if dict in classes:
+    if time in classes and any(v is not None and v.tzinfo for v in column):
+        raise TypeError(f"Field {name!r} has a time of day with a zone, which Arrow would drop.")
+    if any(issubclass(cls, _LISTS) for cls in classes):
+        _check_one_type(name, [item for v in column if isinstance(v, _LISTS) for item in v])
+    if any(issubclass(cls, dict) for cls in classes):
         members = defaultdict[Any, list[Any]](list)
-        for key, value in chain.from_iterable(v.items() for v in column if type(v) is dict):
+        for key, value in chain.from_iterable(v.items() for v in column if isinstance(v, dict)):
             members[key].append(value)
         for key, values in members.items():
             _check_one_type(f"{name}.{key}", values)
 
 
-def _has_dictionary(batch: Any) -> bool:
-    return any(map(pa.types.is_dictionary, batch.schema.types))
+def _has_dictionary(kind: Any) -> bool:
+    inner = (kind.field(index).type for index in range(kind.num_fields))
+    return pa.types.is_dictionary(kind) or any(map(_has_dictionary, inner))

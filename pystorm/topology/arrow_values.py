@@ -1,5 +1,6 @@
 """Arrow's values as Python's, for the engine and the connectors. Importing this loads Arrow."""
 
+from collections.abc import Callable
 from typing import Any
 
 import pyarrow as pa
@@ -30,8 +31,26 @@ def to_columns(batch: Any) -> list[list[Any]]:
 
 def in_microseconds(column: Any) -> Any:
     """Python's times have no nanoseconds. Arrow would raise, or make objects of pandas."""
-    wanted = _coarse(column.type)
+    wanted = retyped(column.type, _coarse)
     return column if wanted == column.type else column.cast(wanted, safe=False)
+
+
+def retyped(kind: Any, change: Callable[[Any], Any]) -> Any:
+    """The type, with `change` applied to the plain types in it, however deep."""
+
+    def inner(field: Any) -> Any:
+        return field.with_type(retyped(field.type, change))
+
+    if pa.types.is_struct(kind):
+        return pa.struct(list(map(inner, kind)))
+    if pa.types.is_map(kind):
+        return pa.map_(inner(kind.key_field), inner(kind.item_field), kind.keys_sorted)
+    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
+        make = pa.list_ if pa.types.is_list(kind) else pa.large_list
+        return make(inner(kind.value_field))
+    if pa.types.is_dictionary(kind):
+        return pa.dictionary(kind.index_type, retyped(kind.value_type, change), kind.ordered)
+    return change(kind)
 
 
 def _coarse(kind: Any) -> Any:
@@ -39,20 +58,4 @@ def _coarse(kind: Any) -> Any:
         return pa.timestamp("us", kind.tz)
     if pa.types.is_duration(kind) and kind.unit == "ns":
         return pa.duration("us")
-    if pa.types.is_time64(kind):
-        return pa.time64("us")
-    if pa.types.is_struct(kind):
-        return pa.struct([_coarse_field(each) for each in kind])
-    if pa.types.is_map(kind):
-        keys, items = _coarse_field(kind.key_field), _coarse_field(kind.item_field)
-        return pa.map_(keys, items, kind.keys_sorted)
-    if pa.types.is_list(kind) or pa.types.is_large_list(kind):
-        make = pa.list_ if pa.types.is_list(kind) else pa.large_list
-        return make(_coarse_field(kind.value_field))
-    if pa.types.is_dictionary(kind):
-        return pa.dictionary(kind.index_type, _coarse(kind.value_type), kind.ordered)
-    return kind
-
-
-def _coarse_field(field: Any) -> Any:
-    return field.with_type(_coarse(field.type))
+    return pa.time64("us") if pa.types.is_time64(kind) else kind

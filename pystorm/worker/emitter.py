@@ -10,7 +10,7 @@ import random
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from time import sleep
 from typing import Any, Final
@@ -196,7 +196,13 @@ class Emitter(ABC):
 
         Returns how many there were.
         """
-        lists = [column if type(column) is Parsed else list(column) for column in columns]
+        given = list(columns)
+        if isinstance(columns, Mapping) or any(isinstance(each, str | bytes) for each in given):
+            raise EmitError(
+                f"{self.me.id!r} emitted a dict or text as columns. Pass a list that holds a list "
+                f"of values for each of {list(out.fields)}."
+            )
+        lists = [column if type(column) is Parsed else list(column) for column in given]
         if len(lists) != out.width or len(counts := set(map(len, lists))) != 1:
             raise EmitError(
                 f"{self.me.id!r} emitted columns of {list(map(len, lists))} values, but stream "

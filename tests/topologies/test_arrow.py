@@ -1,8 +1,9 @@
 """Arrow batches, beside rows, in both modes."""
 
-from collections import Counter
-from datetime import UTC, date, datetime
+from collections import Counter, OrderedDict
+from datetime import UTC, date, datetime, time, timedelta
 from decimal import Decimal
+from uuid import UUID
 
 import numpy
 import pyarrow as pa
@@ -182,6 +183,38 @@ def test_a_large_batch_is_sent_in_pieces_and_a_wrong_one_is_refused():
         run(chain(numbers(1), Wrong()))
 
 
+@pytest.mark.parametrize(
+    "column",
+    [
+        lambda texts: pa.array(texts, pa.string_view()),
+        lambda texts: pa.array([[text.encode()] for text in texts], pa.list_(pa.binary_view())),
+        lambda texts: pa.array(texts, pa.string_view()).dictionary_encode(),
+        lambda texts: pa.StructArray.from_arrays([pa.array(texts).dictionary_encode()], ["a"]),
+    ],
+)
+def test_a_large_batch_whose_rows_share_buffers_is_divided(column):
+    batch = pa.record_batch({"value": column([f"{n:02}" * 500_000 for n in range(20)])})
+    builder, sink = TopologyBuilder(), Collect()
+    builder.set_spout("source", Batches(batch.add_column(1, "key", pa.array(range(20)))))
+    builder.set_bolt("sink", sink, 2).fields_grouping("source", "key")
+
+    run(builder.create_topology())
+
+    assert sorted(map(str, sink.values)) == list(map(str, batch["value"].to_pylist()))
+
+
+@pytest.mark.parametrize("columns", [{"value": [1]}, ["one"], [b"one"]])
+def test_text_is_not_taken_for_a_column_of_its_letters(columns):
+    class Wrong(Bolt):
+        outputs = ["value"]
+
+        def process(self, tup):
+            self.emit_columns(columns)
+
+    with pytest.raises(EmitError, match=r"list of values for each of \['value'\]"):
+        run(chain(numbers(1), Wrong()))
+
+
 @pytest.mark.parametrize("keeps", [False, True])
 def test_each_row_keeps_its_event_time(keeps):
     class Relay(ArrowBolt):
@@ -211,6 +244,10 @@ def test_each_row_keeps_its_event_time(keeps):
         [datetime(2020, 1, 1, tzinfo=UTC), datetime(2020, 1, 1)],
         [b"a", "a"],
         [0.5, True],
+        [datetime(2020, 1, 1), 1.5],
+        [timedelta(1), 5],
+        [UUID(int=1), b"0123456789abcdef"],
+        [OrderedDict(a=b"a"), {"a": "a"}],
         [[date(2020, 1, 1)], [datetime(2020, 1, 1, 12)]],
         [{"a": [b"a"]}, {"a": ["a"]}],
     ],
@@ -225,7 +262,7 @@ def test_values_that_one_column_would_change_come_in_batches_of_their_own(values
     result = run(chain(Rows([[value] for value in values]), Relay()), raise_errors=False)
 
     assert [(type(row.value), row.value) for row in result["bolt1"]] == [
-        (type(value), value) for value in values
+        (dict if isinstance(value, dict) else type(value), value) for value in values
     ]
 
 
@@ -256,11 +293,11 @@ def test_a_task_that_gets_next_to_no_keys_does_not_keep_batches_small():
 
 
 @MODES
-@pytest.mark.parametrize("value", [2**70, [b"a", "b"]])
+@pytest.mark.parametrize("value", [2**70, [b"a", "b"], time(1, tzinfo=UTC)])
 def test_a_value_with_no_arrow_type_is_a_dead_letter(config, value):
     result = run(chain(Rows([[1], [value], [2]]), Invert(), config=config), raise_errors=False)
 
-    assert [letter.shown for letter in result.dead_letters] == [f"({value},)"]
+    assert [letter.shown for letter in result.dead_letters] == [f"({value!r},)"]
     assert set(result["bolt1"]) == {(1,), (2,)}
 
 
