@@ -15,6 +15,8 @@ from pystorm.topology.plan import ComponentPlan, Edge, Plan
 from pystorm.topology.secret import Secret
 from pystorm.topology.settings import check_config, read_settings
 
+_OF_WHOLE_TOPOLOGY = {"topology.guarantee", "storm.state.url"}
+
 
 @dataclass(frozen=True)
 class Declaration:
@@ -32,7 +34,7 @@ class Declaration:
 
     @property
     def own_watermarks(self) -> bool:
-        return isinstance(self.template, Spout) and mentions(self.template, "emit_watermark")
+        return isinstance(self.template, Spout) and mentions(type(self.template), "emit_watermark")
 
     @property
     def has_event_time(self) -> bool:
@@ -270,6 +272,11 @@ class TopologyBuilder:
         where, own = f"component {id!r}", type(template).config
         merged = check_config(own if isinstance(own, Mapping) else None, where)
         merged |= check_config(config, where)
+        if misplaced := sorted(merged.keys() & _OF_WHOLE_TOPOLOGY):
+            raise InvalidTopology(
+                f"Setting {misplaced[0]!r} in {where} would have no effect, as it holds for the "
+                "whole topology. Give it to create_topology."
+            )
         declared = Declaration(template, parallelism, tasks, merged, colocate_with)
         self._declarations[id] = declared
         return declared.inputs

@@ -19,11 +19,11 @@ def is_finite(spout: Spout) -> bool:
     """Known before the spout finishes, which it never would behind a bolt that always raises."""
     if spout.finite is not None:
         return bool(spout.finite)
-    return mentions(spout, "finish")
+    return mentions(type(spout), "finish")
 
 
-def mentions(component: Component, name: str) -> bool:
-    own = (cls for cls in type(component).__mro__ if cls.__module__ != Component.__module__)
+def mentions(kind: type, name: str) -> bool:
+    own = (cls for cls in kind.__mro__ if cls.__module__ != Component.__module__)
     members = (member for cls in own for member in vars(cls).values())
     return any(name in _names(each.__code__) for member in members for each in _layers(member))
 

@@ -74,6 +74,7 @@ def check_bolt(id: str, bolt: Any) -> None:
         raise InvalidTopology(
             f"process of {id!r} returns its values to no one. Call self.emit([...]) instead."
         )
+    _check_process_is_called(id, bolt)
     _check_pair(id, bolt, "prepare_commit", "commit")
     if isinstance(bolt, StatefulBolt) and bolt.state_ttl is not None:
         seconds(bolt.state_ttl, f"The state_ttl of {id!r}")
@@ -221,6 +222,7 @@ def _check_no_generator(id: str, component: Component) -> None:
         "next_tuple",
         "process",
         *BATCH_HOOKS,
+        "process_batch",
         "process_tick",
         "end_of_input",
         "on_timer",
@@ -231,6 +233,19 @@ def _check_no_generator(id: str, component: Component) -> None:
             raise InvalidTopology(f"{hook} of {id!r} uses yield. Call self.emit([...]) instead.")
 
 
+def _check_process_is_called(id: str, bolt: Bolt) -> None:
+    """A base class's batch hook would take the tuples past a subclass's `process`."""
+    hooks = [hook for hook in BATCH_HOOKS if defines(bolt, hook)]
+    classes = type(bolt).__mro__
+    base = next(cls for cls in classes if cls is Bolt or not vars(cls).keys().isdisjoint(hooks))
+    overridden = any("process" in vars(cls) for cls in classes[: classes.index(base)])
+    if hooks and overridden and not mentions(base, "process"):
+        raise InvalidTopology(
+            f"process of {id!r} would never be called, as {base.__name__} takes its tuples in "
+            f"{' and '.join(hooks)}. Put that work in a bolt of its own."
+        )
+
+
 def _only_returns_rows(bolt: Bolt) -> bool:
     """Whether `process` has a `return [a, b]` or `return a, b`, in a class that never emits."""
     if not bolt.outputs or not isfunction(process := getattr(bolt.process, "__func__", None)):
@@ -239,7 +254,8 @@ def _only_returns_rows(bolt: Bolt) -> bool:
         made.opname in ("BUILD_LIST", "BUILD_TUPLE") and made.arg and then.opname == "RETURN_VALUE"
         for made, then in pairwise(dis.get_instructions(process))
     )
-    return returns_row and not any(mentions(bolt, name) for name in dir(Bolt) if "emit" in name)
+    emits = (name for name in dir(Bolt) if "emit" in name)
+    return returns_row and not any(mentions(type(bolt), name) for name in emits)
 
 
 def _misspelt(component: Component, hook: str) -> str:

@@ -2,7 +2,17 @@
 
 import pytest
 
-from pystorm import Bolt, InvalidTopology, PystormError, Retry, Stream, TopologyBuilder
+from pystorm import (
+    BatchingBolt,
+    Bolt,
+    InvalidTopology,
+    PystormError,
+    Retry,
+    Stream,
+    TopologyBuilder,
+)
+from pystorm.connectors.files import FileSink
+from pystorm.testing import run
 from support import Counting, Pass, Rows, chain
 
 
@@ -14,6 +24,16 @@ class Misnamed(Bolt):
 class Yields(Bolt):
     def process(self, tup):
         yield tup
+
+
+class YieldsGroups(BatchingBolt):
+    def process_batch(self, key, tups):
+        yield tups
+
+
+class Filters(FileSink):
+    def process(self, tup):
+        pass
 
 
 class Returns(Bolt):
@@ -33,6 +53,21 @@ def test_a_bolt_that_emits_may_return_what_it_likes():
     bolt(builder, AlsoEmits()).shuffle_grouping("words")
 
     assert "b" in builder.create_topology().declarations
+
+
+def test_a_batch_hook_may_call_the_process_of_a_subclass():
+    class EachRow(Bolt):
+        def process_rows(self, rows):
+            for row in rows:
+                self.process(row)
+
+    class Doubles(EachRow):
+        outputs = ["value"]
+
+        def process(self, row):
+            self.emit([2 * row.value])
+
+    assert run(chain(Rows([[2]]), Doubles()))["bolt1"] == [(4,)]
 
 
 def bolt(builder, component=None, **options):
@@ -60,6 +95,12 @@ def bolt(builder, component=None, **options):
         (lambda b: bolt(b, Rows()), "not a pystorm.Bolt"),
         (lambda b: bolt(b, Misnamed()), "Rename 'proces'"),
         (lambda b: bolt(b, Yields()), "uses yield"),
+        (lambda b: bolt(b, YieldsGroups()), "process_batch of 'b' uses yield"),
+        (lambda b: bolt(b, Filters("out")), "process of 'b' would never be called.*FileSink"),
+        (
+            lambda b: bolt(b, config={"topology.guarantee": "exactly-once"}),
+            "'topology.guarantee' in component 'b'.*create_topology",
+        ),
         (lambda b: bolt(b, Returns()), "returns its values"),
         (lambda b: bolt(b, parallelism=0), "parallelism of 'b'"),
         (lambda b: bolt(b, tasks=70_000).shuffle_grouping("words"), "limit is 65,535"),
