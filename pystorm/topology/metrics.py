@@ -40,8 +40,8 @@ class Histogram(Struct):
         fraction, exponent = math.frexp(value)
         steps = 2 * _BUCKETS_PER_DOUBLING
         bucket = math.ldexp(round(fraction * steps) / steps, exponent)
-        self.buckets[bucket] = self.buckets.get(bucket, 0) + times
-        self.total += float(value) * times
+        self.buckets[bucket] = self.buckets.get(bucket, 0) + int(times)
+        self.total += float(value) * int(times)
 
     @property
     def count(self) -> int:

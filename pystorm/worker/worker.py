@@ -77,9 +77,11 @@ def run_worker(launch: Launch, around: Surroundings, observer: Observer | None =
             control.poll(round(_FAREWELL_SECS * 1000))
         else:
             worker.serve(control, wakeup)
-        # Left to itself, the context would close the guard's socket under the guard's thread.
-        control.close()
-        context.term()
+        finally:
+            # Left to itself, the context would close other threads' sockets under them, which
+            # aborts the process.
+            control.close()
+            context.term()
     wakeup.close()
 
 
@@ -109,13 +111,26 @@ class Worker:
         self._closing = threading.Event()
 
     def serve(self, control: zmq.Socket[bytes], wakeup: Wakeup) -> None:
+        receiver = threading.Thread(target=self._receive, name="receiver", daemon=True)
+        try:
+            self._chores()
+            receiver.start()
+            threading.Thread(target=self._look_for_replays, name="replays", daemon=True).start()
+            self._follow_orders(control, wakeup)
+        except BaseException:
+            self._host.phase = Phase.EXIT
+            self._crew.ring()
+            raise
+        finally:
+            self._closing.set()
+            if receiver.is_alive():
+                receiver.join()
+            self._links.close()
+
+    def _follow_orders(self, control: zmq.Socket[bytes], wakeup: Wakeup) -> None:
         host, poller = self._host, zmq.Poller()
         poller.register(control, zmq.POLLIN)
         poller.register(wakeup.fileno(), zmq.POLLIN)
-        receiver = threading.Thread(target=self._receive, name="receiver", daemon=True)
-        self._chores()
-        receiver.start()
-        threading.Thread(target=self._look_for_replays, name="replays", daemon=True).start()
         chores_at = monotonic() + STATUS_SECS
         while host.phase is not Phase.EXIT and (now := monotonic()) < self._leave_at:
             if now >= chores_at:
@@ -142,9 +157,6 @@ class Worker:
                     faulthandler.dump_traceback_later(_ABANDON_SECS, exit=True, file=_STDERR)
             if host.phase is not phase or host.failure:
                 self._crew.ring()
-        self._closing.set()
-        receiver.join()
-        self._links.close()
 
     def _obey(self, orders: Orders) -> None:
         """Orders from the supervisor and from Nimbus may cross, so older ones change nothing."""

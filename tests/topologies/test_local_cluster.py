@@ -4,7 +4,9 @@ import asyncio
 import os
 import threading
 from math import inf, nan
+from unittest import mock
 
+import numpy
 import pytest
 
 from pystorm import AlreadyAlive, Bolt, InvalidTopology, LocalCluster, NotAlive, TopologyBuilder
@@ -132,12 +134,30 @@ def test_metrics_add_up_over_tasks():
         def process(self, tup):
             self.metrics.counter("rows").inc()
             self.metrics.gauge("open").set(1)
-            self.metrics.histogram("size").observe(tup.values.value)
+            self.metrics.histogram("size").observe(tup.values.value, numpy.int64(1))
 
     metrics = run(chain(numbers(1000), Measure(), parallelism=2)).metrics["bolt1"]
 
     assert (metrics["rows"], metrics["open"], metrics["size"]["count"]) == (1000, 2, 1000)
     assert metrics["size"]["p99"] == pytest.approx(990, rel=0.04)
+
+
+def test_a_worker_thread_that_breaks_is_replaced(cluster):
+    class Breaks(Feeder):
+        starts = Shared()
+
+        def initialize(self, conf, context):
+            self.starts.append(None)
+            if len(self.starts) == 1:
+                self.metrics.gauge("bad").value = "no number"
+
+    spout = Breaks()
+    with mock.patch("threading.excepthook") as ended:
+        cluster.submit("test", chain(spout))
+        wait_for(lambda: len(spout.starts) == 2 and ended.called)
+    spout.queue.append(1)
+
+    wait_for(lambda: spout.acked == [1])
 
 
 def test_deactivate_pauses_spouts_but_not_acks(cluster):
