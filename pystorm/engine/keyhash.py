@@ -90,7 +90,8 @@ def canonical(key: Any) -> bytes:
     """Unequal keys of different types may share their bytes: they only meet on one task."""
     if isinstance(key, Raw):
         key = unpack(key)
-    if type(key) in SERIALIZERS:
+    # `_column_digests` cannot tell a subclass of these two from its base.
+    if type(key) in SERIALIZERS and not isinstance(key, str | int):
         return canonical(SERIALIZERS[type(key)].encode(key))
     match key:
         case str():

@@ -244,6 +244,15 @@ def test_a_keys_hash_depends_on_neither_its_neighbours_nor_its_form(keys):
     assert digests([column, column]) == b"".join(digest((key, key)) for key in keys)
 
 
+def test_an_integer_with_a_serializer_hashes_alike_in_state_and_in_a_tuple():
+    class UserId(int):
+        pass
+
+    register_serializer(UserId, str, UserId)
+
+    assert digests([[UserId(7)]]) == digest(UserId(7))
+
+
 @pytest.mark.parametrize("tasks", [2, 3, 7, 16, 17, 300])
 @pytest.mark.parametrize("make", [int, "user-{}".format])
 def test_keys_spread_evenly(tasks, make):
