@@ -3,9 +3,12 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
-from operator import attrgetter, itemgetter
+from functools import partial
+from itertools import islice
+from operator import attrgetter, itemgetter, methodcaller
 from pathlib import PurePath
-from types import CellType, CodeType, FunctionType, ModuleType
+from re import Pattern
+from types import BuiltinMethodType, CellType, CodeType, FunctionType, MethodType, ModuleType
 from typing import Any
 from zlib import crc32
 
@@ -14,7 +17,7 @@ from pystorm.streams.graph import Node
 _HOLD_STATE = "source", "table", "window", "join", "to"
 _DEPTH = 5
 _MOST_ITEMS = 50
-_SPELLED = str, bytes, int, float, PurePath, itemgetter, attrgetter
+_SPELLED = str, bytes, int, float, PurePath, itemgetter, attrgetter, methodcaller, Pattern
 
 
 class Names:
@@ -71,8 +74,14 @@ def _traits(value: Any, depth: int = _DEPTH) -> str:
         with suppress(ValueError):
             return _traits(value.cell_contents, depth)
         parts = []
-    elif isinstance(value, list | tuple):
-        parts = value[:_MOST_ITEMS]
+    elif isinstance(value, partial):
+        parts = [value.func, value.args, value.keywords]
+    elif isinstance(value, MethodType | BuiltinMethodType):
+        parts = [value.__self__]
+    elif isinstance(value, list | tuple | dict):
+        parts = islice(value.items() if isinstance(value, dict) else value, _MOST_ITEMS)
+    elif isinstance(value, set | frozenset):
+        parts = sorted(each for each in value if type(each) is str)[:_MOST_ITEMS]
     elif isinstance(value, _SPELLED):
         return repr(value)
     else:

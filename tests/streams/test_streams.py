@@ -2,11 +2,13 @@
 
 import json
 import os
+import re
 import runpy
 import signal
 from collections import Counter
+from functools import partial
 from math import inf
-from operator import add
+from operator import add, methodcaller
 
 import pyarrow.compute as pc
 import pytest
@@ -470,6 +472,28 @@ def test_unnamed_aggregates_that_swap_places_do_not_swap_state(cluster):
     with pytest.raises(TopologyFailed, match=r"'count-1of2', which has moved to .* 'count-2of2'"):
         finish(cluster, counting(len, first))
     finish(cluster, counting(len, first, names=["count-2of2", "count-1of2"]))
+
+
+@pytest.mark.parametrize(
+    "keys",
+    [
+        [partial(add, "a"), partial(add, "b")],
+        [methodcaller("upper"), methodcaller("lower")],
+        [{"a": 1}.get, {"a": 2}.get],
+        [frozenset("ab").__contains__, frozenset("cd").__contains__],
+        [re.compile("a").split, re.compile("b").split],
+    ],
+)
+def test_a_swap_is_noticed_by_what_functions_are_bound_to(cluster, keys):
+    def counting(keys):
+        streams, lines = begin([["a"]])
+        for key in keys:
+            lines.map(key).key_by(str).count()
+        return streams.build()
+
+    finish(cluster, counting(keys))
+    with pytest.raises(TopologyFailed, match="has moved"):
+        finish(cluster, counting(keys[::-1]))
 
 
 def test_a_count_of_sessions_sends_no_item_on_but_a_late_one_is_kept_whole():
