@@ -3,6 +3,7 @@
 import errno
 from dataclasses import dataclass
 from datetime import timedelta
+from itertools import islice
 from typing import Literal
 
 from pystorm.topology.errors import InvalidTopology
@@ -10,7 +11,7 @@ from pystorm.topology.errors import InvalidTopology
 _UNREACHABLE = {errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH}
 # Too many requests, bad gateway, unavailable, gateway timeout. A 500 may be the tuple's own fault.
 _COME_BACK_LATER = (429, 502, 503, 504)
-_MAX_CAUSES = 10
+_MAX_CAUSES = 50
 
 
 class Reject(Exception):
@@ -56,17 +57,24 @@ class Retry:
     def is_outage(self, error: BaseException | None) -> bool:
         """Whether the error blames something outside the tuple, so that waiting may cure it."""
         # Client libraries wrap the socket's error in their own types, so follow the chain.
-        for _ in range(_MAX_CAUSES):
-            if error is None:
-                break
-            if isinstance(error, (ConnectionError, TimeoutError, *self.forever_on)):
+        chain = [] if error is None else [error]
+        for each in islice(chain, _MAX_CAUSES):
+            if isinstance(each, (ConnectionError, TimeoutError, *self.forever_on)):
                 return True
-            if isinstance(error, OSError) and error.errno in _UNREACHABLE:
+            if _is_unreachable(each) or _http_status(each) in _COME_BACK_LATER:
                 return True
-            if _http_status(error) in _COME_BACK_LATER:
-                return True
-            error = error.__cause__ or error.__context__
+            if isinstance(each, BaseExceptionGroup):
+                chain += each.exceptions
+            if earlier := each.__cause__ or each.__context__:
+                chain.append(earlier)
         return False
+
+
+def _is_unreachable(error: BaseException) -> bool:
+    """When a host has several addresses and all fail, asyncio keeps only their errors' text."""
+    return isinstance(error, OSError) and (
+        error.errno in _UNREACHABLE or str(error).startswith("Multiple exceptions: ")
+    )
 
 
 def _http_status(error: BaseException) -> object:

@@ -1,7 +1,9 @@
 """Retries, outages and dead letters."""
 
+import asyncio
 import io
 import os
+import socket
 import subprocess
 import threading
 from collections import Counter
@@ -133,6 +135,26 @@ def test_some_errors_are_retried_for_ever(cluster, store, error):
     finish(cluster, chain(numbers(1), bolt))
 
     assert (bolt.values, letters(store)) == ([0], [])
+
+
+def test_a_connection_error_among_several_is_an_outage():
+    async def connect(port):
+        async def two_addresses(*arguments, **named):
+            return [(socket.AF_INET, socket.SOCK_STREAM, 0, "", address) for address in addresses]
+
+        addresses = [("127.0.0.1", port), ("127.0.0.1", other.getsockname()[1])]
+        asyncio.get_running_loop().getaddrinfo = two_addresses
+        await asyncio.open_connection("localhost", port)
+
+    with socket.socket() as deaf, socket.socket() as other:
+        deaf.bind(("127.0.0.1", 0))
+        other.bind(("127.0.0.1", 0))
+        with pytest.raises(OSError, match="Multiple exceptions") as refused:
+            asyncio.run(connect(deaf.getsockname()[1]))
+
+    assert Retry().is_outage(refused.value)
+    assert Retry().is_outage(ExceptionGroup("", [KeyError(), ExceptionGroup("", [TimeoutError()])]))
+    assert not Retry().is_outage(ExceptionGroup("", [KeyError(), OSError("No such user")]))
 
 
 @pytest.mark.parametrize("status", [404, 429, 500, 502, 503, 504])
