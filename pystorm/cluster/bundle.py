@@ -1,24 +1,22 @@
 """A topology and its project as one zip file, which supervisors unpack and workers run."""
 
-import gc
 import io
 import logging
 import os
-import re
 import sys
 import tempfile
 import zipfile
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 import msgspec
 from msgspec import Struct
 
+from pystorm.cluster.secret_files import uses_to_come
 from pystorm.topology.builder import Topology
 from pystorm.topology.errors import PystormError
-from pystorm.topology.secret import Secret
+from pystorm.topology.secret import NAMED_FILES, Secret
 from pystorm.topology.settings import home
 
 logger = logging.getLogger("pystorm")
@@ -35,9 +33,6 @@ _NEVER = """
     id_rsa* id_ecdsa* id_ed25519* credentials credentials.json secret secrets secrets.*
     storm.yaml !secrets.py
 """.split()  # noqa: SIM905
-_SECRET_CALL = re.compile(
-    r"""Secret\.file\(\s*(?:path=)?(?:[\w.]*Path\()?r?["']([^"'\0\n]+)["'][\s,]*\)"""
-)
 
 
 class Manifest(Struct, frozen=True):
@@ -87,8 +82,7 @@ def pack(topology: Topology, project: Path, requirements: Path | None) -> bytes:
             os.path.relpath(path, cwd) if path.is_relative_to(project) and path.is_file() else file
         )
 
-    # Those of modules that workers import are in no pickle.
-    secrets = {each for each in gc.get_objects() if type(each) is Secret}
+    secrets: set[Secret] = set()
     import_path = [os.path.relpath(path, cwd) for path in (*inside, *import_roots(project))]
     contents = {PICKLE: pickling.dump(topology, import_path, secrets, locate)}
     if requirements is None and (project / "requirements.txt").is_file():
@@ -106,10 +100,12 @@ def pack(topology: Topology, project: Path, requirements: Path | None) -> bytes:
     contents[_MANIFEST] = msgspec.json.encode(
         Manifest(str(_PROJECT / cwd.relative_to(project)), listed)
     )
+    named = [each.name for each in secrets if each.source == "file"]
+    named += [name for name, *_ in NAMED_FILES.copy()]
     specs = [_spec(_NEVER, project), *_specs_above(project)]
-    found = _files(project, specs, _secret_files(secrets, cwd), shared)
-    files = _within_limits(found, project, contents)
-    shipped = set(files) - _secret_files(_secrets_in_source(files), cwd)
+    files = _within_limits(_files(project, specs, _private(named, cwd), shared), project, contents)
+    only_code = _files(project, specs, set(), shared, data=False)
+    shipped = _safe_from_later_secrets(files, only_code, project, cwd)
     # A link would carry what it leads to past the rules.
     files = [path for path in files if path.resolve() in shipped]
     buffer = io.BytesIO()
@@ -194,9 +190,16 @@ def _is_shared(folder: Path) -> bool:
 
 
 def _files(
-    folder: Path, specs: list[tuple[Path, Any]], private: set[Path], modules_only: bool = False
+    folder: Path,
+    specs: list[tuple[Path, Any]],
+    private: set[Path],
+    modules_only: bool = False,
+    data: bool = True,
 ) -> Iterator[Path]:
-    """The first of the specs is final. Of the others the deepest decides, as in git."""
+    """The first of the specs is final. Of the others the deepest decides, as in git.
+
+    Without `data`, a file that is not Python needs a rule with `!`.
+    """
     try:
         specs = [*specs, *_read_specs(folder)]
         paths = sorted(folder.glob("*.py") if modules_only else folder.iterdir())
@@ -210,9 +213,8 @@ def _files(
         ]
         # A package that is called `credentials` is code.
         never = never and not (path.name.isidentifier() and os.path.exists(path / "__init__.py"))
-        ignored = never or next(
-            (verdict for verdict in reversed(rest) if verdict is not None), False
-        )
+        unwanted = not (data or slash or path.suffix == ".py")
+        ignored = never or next((each for each in reversed(rest) if each is not None), unwanted)
         # A link could lead to anything on the machine.
         target = Path(os.path.realpath(path))
         if ignored or target in private or not target.is_relative_to(specs[0][0]):
@@ -220,7 +222,7 @@ def _files(
         if path.is_file():
             yield path
         elif slash and not path.is_symlink() and not _is_environment(path):
-            yield from _files(path, specs, private)
+            yield from _files(path, specs, private, data=data)
 
 
 def _within_limits(files: Iterator[Path], project: Path, contents: dict[str, bytes]) -> list[Path]:
@@ -259,16 +261,29 @@ def _in_venv(path: Path, project: Path) -> bool:
     )
 
 
-def _secrets_in_source(files: Iterable[Path]) -> Iterator[Secret]:
+def _safe_from_later_secrets(
+    files: list[Path], only_code: Iterable[Path], project: Path, cwd: Path
+) -> set[Path]:
     """One that is made in `initialize` does not exist yet."""
-    for path in files:
-        if path.suffix == ".py":
-            with suppress(OSError):  # Packing it says why.
-                yield from map(Secret.file, _SECRET_CALL.findall(path.read_text(errors="replace")))
+    uses = list(uses_to_come(files))
+    shipped = set(files) - _private((use.path for use in uses if use.path), cwd)
+    if unknown := next((use for use in uses if use.path is None), None):
+        others = shipped.difference(only_code)
+        if left := sorted(str(path.relative_to(project)) for path in others):
+            logger.warning(
+                "The path of the Secret.file at %s, line %d is not known yet, so any file may be "
+                "the secret. These are left out: %s. Make the Secret at the top of its module, or "
+                "list each file that workers need in .pystormignore as !NAME.",
+                unknown.source.relative_to(project),
+                unknown.line,
+                ", ".join(left[:5]) + " and others" * (len(left) > 5),
+            )
+        shipped -= others
+    return shipped
 
 
-def _secret_files(secrets: Iterable[Secret], cwd: Path) -> set[Path]:
+def _private(names: Iterable[str], cwd: Path) -> set[Path]:
     """A relative name means one file here, and maybe another in `cwd`, where workers run."""
-    named = [Path(os.path.expanduser(each.name)) for each in secrets if each.source == "file"]
+    named = [Path(os.path.expanduser(name)) for name in names]
     paths = home(), *named, *(cwd / name for name in named)
     return {Path(os.path.realpath(path)) for path in paths}

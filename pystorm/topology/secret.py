@@ -1,6 +1,7 @@
 """A reference to a secret, which is read only where it is used."""
 
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -9,6 +10,8 @@ from pystorm.topology.errors import PystormError
 
 _SHORTEST_REDACTED = 4
 _revealed: set[str] = set()
+NAMED_FILES: set[tuple[str, str, int]] = set()
+"""Each path that `Secret.file` has been given, with the source file and line of the call."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -24,7 +27,9 @@ class Secret:
 
     @classmethod
     def file(cls, path: str | os.PathLike[str]) -> "Secret":
-        return cls("file", os.fspath(path))
+        name, caller = os.fspath(path), sys._getframe(1)
+        NAMED_FILES.add((name, caller.f_code.co_filename, caller.f_lineno))
+        return cls("file", name)
 
     def reveal(self) -> str:
         """Read the value now. A file's final line break is not part of it."""

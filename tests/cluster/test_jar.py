@@ -59,6 +59,18 @@ def output(dev, folder):
     return [line for path in folder.iterdir() for line in lines_of(path)]
 
 
+def test_a_secret_whose_path_is_computed_on_the_worker_is_not_shipped(dev, jar, project, tmp_path):
+    dev.dev_cluster()
+    (project / "look.login").write_text("hunter2")
+    (project / ".pystormignore").write_text("!input.txt")
+    initialize = "self.login = Secret.file(context['componentid'] + '.login')"
+
+    submitted = jar(initialize=initialize, value="str(os.path.exists(self.login.name))")
+
+    assert "job.py, line 9" in submitted.stderr and "left out: look.login" in submitted.stderr
+    assert output(dev, tmp_path / "job") == ["False"]
+
+
 def wheel(folder, name, version, needs=()):
     """A package of our own, so that no registry is needed."""
     info = f"{name}-{version}.dist-info"

@@ -1,6 +1,7 @@
 """What is shipped, and what a bundle may do to the host that unpacks it."""
 
 import io
+import runpy
 import zipfile
 
 import pytest
@@ -41,9 +42,37 @@ def test_secret_files_stay_behind_though_no_component_holds_them(tmp_path):
         "conf/other": "",
     }
     make(tmp_path, code | dict.fromkeys(["conf/login", "db.txt", "computed"], ""))
-    of_a_module = Secret.file(tmp_path / "computed")
+    Secret.file(tmp_path / "computed")
 
-    assert packed_files(tmp_path) == set(code), of_a_module
+    assert packed_files(tmp_path) == set(code)
+
+
+@pytest.mark.parametrize(
+    "use",
+    [
+        "Secret.file(os.path.join('conf', conf['user']))",
+        "pystorm.Secret.file(path=f'conf/{self.user}')",
+        "Hidden.file(Path(__file__).parent / 'conf/alice')",
+        "map(Secret.file, self.paths)",
+    ],
+)
+def test_only_code_is_shipped_while_the_path_of_a_secret_is_unknown(tmp_path, caplog, use):
+    job = f"from pystorm import Secret as Hidden\n\ndef initialize(self, conf, _):\n    {use}"
+    shipped = {"job.py": job, "lib/db.py": "", "data/words.txt": ""}
+    make(tmp_path, shipped | {"conf/alice": "", ".pystormignore": "!data/"})
+
+    assert packed_files(tmp_path) == set(shipped)
+    assert "job.py, line 4" in caplog.text and "conf/alice" in caplog.text
+
+
+def test_a_path_that_was_computed_before_submission_leaves_out_that_file_alone(tmp_path, caplog):
+    job = "from pystorm import Secret\nSecret.file(\n    __file__ + '.login'\n).reveal()"
+    shipped = {"job.py": job, "words.txt": "", "tests/test_job.py": "Secret.file(tmp_path)"}
+    make(tmp_path, shipped | {"job.py.login": ""})
+    runpy.run_path(str(tmp_path / "job.py"))
+
+    assert packed_files(tmp_path) == set(shipped)
+    assert not caplog.text
 
 
 def test_the_rules_of_the_repository_around_a_project_count(tmp_path):
