@@ -1,7 +1,7 @@
 """A spout that keeps what it has emitted, and replays a failed tuple a few times."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from copy import deepcopy
 from functools import cached_property
 from typing import Any
@@ -37,12 +37,7 @@ class ReliableSpout(Spout):
         self.unacked_tuples[tup_id] = deepcopy(values), stream, direct_task, need_task_ids
         return super().emit(values, tup_id, stream, direct_task, need_task_ids)
 
-    def emit_rows(
-        self,
-        rows: Iterable[Sequence[Any]],
-        tup_ids: Iterable[Any] | None = None,
-        stream: str | None = None,
-    ) -> None:
+    def emit_rows(self, rows: Any, tup_ids: Any = None, stream: str | None = None) -> None:
         rows = list(rows)
         ids = [None] * len(rows) if tup_ids is None else tup_ids
         for row, tup_id in list(zip(rows, ids, strict=True)):

@@ -5,6 +5,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
+from urllib.parse import quote, quote_plus
 
 from pystorm.topology.errors import PystormError
 
@@ -44,12 +45,19 @@ class Secret:
             raise PystormError(f"{self} cannot be read: {error.strerror}.") from None
         except UnicodeDecodeError:
             raise PystormError(f"{self} is not UTF-8 text.") from None
-        if len(value) >= _SHORTEST_REDACTED:
-            _revealed.add(value)
+        if len(value) >= _SHORTEST_REDACTED and value not in _revealed:
+            _revealed.update(form for form in _forms(value) if len(form) >= _SHORTEST_REDACTED)
         return value
 
     def __repr__(self) -> str:
         return f"Secret.{self.source}({self.name!r})"
+
+
+def _forms(value: str) -> list[str]:
+    """As a message may have it: in a `repr`, or in a URL."""
+    data = value.encode(errors="surrogateescape")
+    quoted = [quote(data), quote(data, safe=""), quote_plus(data)]
+    return [value, value.strip(), repr(value)[1:-1], repr(data)[2:-1], *quoted]
 
 
 def redact(text: str) -> str:

@@ -10,6 +10,7 @@ from collections import Counter
 from contextlib import contextmanager
 from types import SimpleNamespace
 from urllib.error import HTTPError
+from urllib.parse import quote, quote_plus
 
 import numpy
 import pytest
@@ -414,6 +415,15 @@ def test_a_revealed_secret_stays_out_of_errors(cluster, store, monkeypatch):
 
     assert letters(store)[0].error == "ValueError: login with [secret] refused"
     assert "tr0ub4dor" not in repr(outcome)
+
+
+@pytest.mark.parametrize("form", [repr, str.strip, str.encode, quote, quote_plus])
+def test_a_secret_is_hidden_in_the_forms_that_errors_give_it(monkeypatch, form):
+    monkeypatch.setenv("DB_PASSWORD", "horse/\\b\u00e4ttery staple\n")
+
+    shown = describe(ValueError(form(Secret.env("DB_PASSWORD").reveal()))).error
+
+    assert "[secret]" in shown and "horse" not in shown and "staple" not in shown
 
 
 def test_a_missing_secret_stops_the_start(cluster):
