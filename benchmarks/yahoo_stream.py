@@ -23,7 +23,7 @@ servers, group = os.environ["BENCH_BROKER"], os.environ["BENCH_GROUP"]
 source = Events(os.environ["BENCH_INPUT"], servers, group, format="json", until_end=True)
 
 streams = StreamBuilder()
-events = streams.new_stream(source, EventTime(lambda r: int(r.value["event_time"]) / 1000))
+events = streams.new_stream(source, EventTime("value.event_time", unit="ms"))
 views = events.filter(lambda record: record.value["event_type"] == "view")
 counts = views.key_by(lambda record: campaigns[record.value["ad_id"]]).window(Tumbling(10)).count()
 rows = counts.map(

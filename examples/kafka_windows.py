@@ -40,7 +40,7 @@ class Sum(WindowedBolt):
 
 def build(servers="127.0.0.1:9092", source="orders", target="orders-by-minute"):
     builder = TopologyBuilder()
-    ordered_at = EventTime(lambda record: record.value["at"], lag=10)
+    ordered_at = EventTime("value.at", lag=10)
     builder.set_spout("orders", KafkaSpout(source, servers, format="json"), event_time=ordered_at)
     builder.set_bolt("parse", Parse(), parallelism=2).shuffle_grouping("orders")
     builder.set_bolt("sum", Sum(), parallelism=2).fields_grouping("parse", "shop")

@@ -40,7 +40,7 @@ class Summarise(WindowedBolt):
 
 def build(servers="127.0.0.1:9092", topic="clicks", folder=None):
     builder = TopologyBuilder()
-    clicked_at = EventTime(lambda record: record.value["at"], lag=10)
+    clicked_at = EventTime("value.at", lag=10)
     builder.set_spout("clicks", KafkaSpout(topic, servers, format="json"), event_time=clicked_at)
     builder.set_bolt("parse", Parse()).shuffle_grouping("clicks")
     builder.set_bolt("sessions", Summarise(), parallelism=2).fields_grouping("parse", "user")

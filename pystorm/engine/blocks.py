@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 import msgspec
 from msgspec import Raw, Struct
 
-from pystorm.engine.values import pack, pack_each, unpack, unpack_much
+from pystorm.engine.values import pack, unpack, unpack_much
 from pystorm.topology.tuples import Root
+from pystorm.topology.vouched import Vouched
 
 _split = msgspec.msgpack.Decoder(list[Raw]).decode
 
@@ -38,11 +39,21 @@ class Packed(Sequence[Any]):
 
 
 class Lent(Packed):
-    """The same, of a loan."""
+    """A column that was captured by keeping the JSON of its values. It is encoded only at need."""
+
+    def __init__(self, column: Vouched) -> None:
+        self.objects: list[Any] | None = column
+        """Until they are taken."""
+        self._texts, self._count, self.size = column.texts or (), len(column), column.size
 
     @cached_property
-    def values(self) -> list[Raw]:
-        return list(map(Raw, pack_each(unpack_much(self.whole))))
+    def whole(self) -> Raw:  # type: ignore[override]
+        return Raw(pack(list(self.take())))
+
+    def take(self) -> list[Any]:
+        """Values that are the caller's alone."""
+        objects, self.objects = self.objects, None
+        return objects or list(map(msgspec.json.decode, self._texts))
 
 
 _encode = msgspec.msgpack.Encoder(enc_hook=attrgetter("whole")).encode
@@ -147,6 +158,10 @@ class Block(Struct, gc=False):
 
 def decoded(column: Sequence[Any]) -> Sequence[Any]:
     """The values of a captured column."""
+    if isinstance(column, Lent):
+        return column.take()
+    if type(column) is Vouched:
+        return column
     if isinstance(column, Packed) or Raw in set(map(type, column)):
         return unpack_much(encode_values(column))  # type: ignore[no-any-return]
     return column
@@ -215,7 +230,7 @@ class Part:
         count: int,
         columns: list[Any] | bytes,
         order: list[int] | None,
-        lineage: bytes,
+        lineage: bytes | tuple[list[Any], None],
         kind: int,
     ) -> None:
         self.stream = stream
@@ -271,8 +286,9 @@ class Part:
         return self._lineage  # type: ignore[no-any-return]
 
 
-def decode_body(body: Raw) -> list[Part]:
-    return [Part(*part) for part in unpack_much(body)]
+def decode_body(body: Any) -> list[Part]:
+    """It is encoded, or else a `Loan`."""
+    return [Part(*part) for part in unpack_much(body)] if type(body) is Raw else body.parts()
 
 
 def _rows(columns: Sequence[Sequence[Any]], count: int) -> Iterator[tuple[Any, ...]]:

@@ -5,7 +5,6 @@ Any thread may call in, with no lock, while another takes rows out: each row lan
 row whose emit had already looked up the old list.
 """
 
-from collections import deque
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -13,14 +12,13 @@ from msgspec import Raw
 
 from pystorm.engine.blocks import Block, Entry, Lent, Packed, blocks_of
 from pystorm.engine.lanes import Lanes
-from pystorm.engine.loans import Loan
-from pystorm.engine.values import pack, pack_column, pack_each, pack_loan
+from pystorm.engine.values import SHALLOW_BYTES, pack, pack_column, pack_each
 from pystorm.topology.components import DEFAULT_STREAM
 from pystorm.topology.errors import EmitError, did_you_mean
 from pystorm.topology.groupings import GroupingKind
 from pystorm.topology.limits import MAX_TUPLE_BYTES
-from pystorm.topology.parsed import Parsed
 from pystorm.topology.plan import Plan, StreamPlan
+from pystorm.topology.vouched import Vouched
 
 FIXED = frozenset([int, float, bool, type(None)])
 """Types whose values cannot change and are small."""
@@ -28,7 +26,6 @@ TEXT = frozenset([str, bytes])
 SHORT = 1024
 """Text from this length up is weighed, so that buffers are bounded in bytes too."""
 _FEW = 8
-_OPEN_LOANS = 4
 _MOST_PACKED_BYTES = MAX_TUPLE_BYTES // 4
 """A column that is packed whole counts, against the limit of a tuple, as if it were one value."""
 _PLAIN = FIXED | TEXT
@@ -73,7 +70,7 @@ class Capture:
             stream.logged |= stream.addressed or bolts.count(bolt.id) > 1
         # A column that has to be divided, or kept for a replay, is better off encoded.
         forwards = [edge.grouping for _, edge in subscriptions] == [GroupingKind.FORWARD]
-        self._loans = deque[Loan](maxlen=_OPEN_LOANS) if forwards and plan.checkpointed else None
+        self._lends = forwards and plan.checkpointed
 
     def stream(self, name: str | None) -> OutStream:
         try:
@@ -141,7 +138,7 @@ class Capture:
         frozen, weight, widest = [], 0, 0
         for column in columns:
             try:
-                values, sizes = self._lend(column) or _freeze_column(column)
+                values, sizes = self._on_trust(column) or _freeze_column(column)
             except EmitError:
                 return None
             frozen.append(values)
@@ -152,14 +149,12 @@ class Capture:
         self.weight += weight
         return frozen
 
-    def _lend(self, column: list[Any]) -> tuple[Lent, list[int]] | None:
-        if self._loans is None or type(column) is not Parsed or len(column) <= _FEW:
+    def _on_trust(self, column: list[Any]) -> tuple[Sequence[Any], list[int]] | None:
+        if type(column) is not Vouched or len(column) <= _FEW or column.size > _MOST_PACKED_BYTES:
             return None
-        data = pack_loan(loan := Loan(column), column.texts)
-        if data is None or len(data) > _MOST_PACKED_BYTES:
-            return None
-        self._loans.append(loan)
-        return Lent(data, len(column)), [len(data)]
+        if column.texts is None:
+            return column, [column.size]
+        return (Lent(column), [column.size]) if self._lends and _is_shallow(column) else None
 
     def __bool__(self) -> bool:
         return any(self._all) or bool(self.lanes and self.lanes.cells())
@@ -232,6 +227,16 @@ def _freeze_column(column: list[Any]) -> tuple[Sequence[Any], list[int]]:
     pairs = zip(column, packed, strict=True)
     frozen = [value if type(value) in _PLAIN else Raw(data) for value, data in pairs]
     return frozen, list(map(len, packed))
+
+
+def _is_shallow(column: Vouched) -> bool:
+    """False if a value may be nested too deeply for a tuple."""
+    texts = column.texts or ()
+    return (
+        not column.size
+        or max(map(len, texts)) < 2 * SHALLOW_BYTES
+        or all(text.count(b"[") + text.count(b"{") < SHALLOW_BYTES for text in texts)
+    )
 
 
 def _text_weight(text: str | bytes) -> int:

@@ -43,7 +43,8 @@ class Frame(Struct, array_like=True, tag=0):
     """Some row has no root, or several."""
     sent_at: float = 0.0
     body: Raw = EMPTY
-    """Encoded even within one worker: queued objects go cold in the cache, which costs more."""
+    """Encoded even within one worker: queued objects go cold in the cache, which costs more.
+    The one exception is a `Loan`."""
 
 
 class Credit(Struct, array_like=True, tag=1):

@@ -8,6 +8,7 @@ from msgspec import Raw
 from pystorm.engine.blocks import Block, Entry, Lineage, blocks_of, encode_body
 from pystorm.engine.credits import Sender
 from pystorm.engine.frames import Credit, Frame, Kind
+from pystorm.engine.loans import Loan
 from pystorm.engine.roots import UNTRACKED, batches_of
 from pystorm.engine.routing import Fields, Router, Shares, make_router, split_addressed
 from pystorm.engine.tally import Tally
@@ -32,7 +33,7 @@ class Outbox:
     ) -> None:
         """`nearby` are the tasks of this worker; `custom` gives a subscription's own grouping."""
         me = plan.owners[task]
-        self._new_edge = new_edge
+        self._new_edge, self._nearby = new_edge, nearby
         self._lineage = Lineage.ROOT
         if plan.checkpointed:
             self._lineage = Lineage.TIME if me.id in plan.timed else Lineage.NOTHING
@@ -147,7 +148,10 @@ class Outbox:
             untracked = UNTRACKED in roots
             shared = [root for root in roots if type(root) is frozenset]
             batches = tuple(batches_of(roots))
-        body = Raw(encode_body(parts, shared, self._lineage))
+        lends = target in self._nearby and Loan.suits(parts)
+        body: Any = (
+            Loan(parts, self._lineage) if lends else Raw(encode_body(parts, shared, self._lineage))
+        )
         sender = self._backlog[target] = self._senders[target]
         frame = sender.push(Kind.DATA, len(body))
         frame.body, frame.batches, frame.sent_at = body, batches, now

@@ -21,13 +21,12 @@ from uuid import UUID
 import msgpack
 import msgspec
 
-from pystorm.engine.loans import Loan, redeem
 from pystorm.topology.errors import EmitError
 from pystorm.topology.serializers import SERIALIZERS, find_class, name_class
 from pystorm.topology.stand_in import StandIn
 from pystorm.topology.tuples import Values, make_values
 
-_REGISTERED, _ENUM, _DATACLASS, _NAMED_TUPLE, _VALUES, _NUMPY, _LOAN = range(32, 39)
+_REGISTERED, _ENUM, _DATACLASS, _NAMED_TUPLE, _VALUES, _NUMPY = range(32, 38)
 # A frame nests a value four levels further, and msgpack refuses to decode past a fixed depth.
 # Encoding it inside more lists than that makes sure that whatever was emitted can be read.
 _HEADROOM = 6
@@ -70,16 +69,6 @@ def pack_column(values: list[Any]) -> bytes | None:
         return new_packer(surrogates=False).pack([[[[[[values]]]]]])[_HEADROOM:]  # type: ignore[no-any-return]
     except ValueError:
         return None
-
-
-def pack_loan(loan: Loan, texts: Sequence[bytes]) -> bytes | None:
-    """None if a value may be nested too deeply."""
-    if max(map(len, texts)) >= 2 * SHALLOW_BYTES and any(
-        text.count(b"[") + text.count(b"{") >= SHALLOW_BYTES for text in texts
-    ):
-        return None
-    parts = msgspec.msgpack.encode([loan.id, b"[%b]" % b",".join(texts)])
-    return msgspec.msgpack.encode(msgspec.msgpack.Ext(_LOAN, parts))
 
 
 def _pack(value: Any, depth: int) -> bytes:
@@ -303,5 +292,4 @@ _REBUILD: dict[int, Callable[[Any], Any]] = {
     _NAMED_TUPLE: lambda parts: _named_tuple(*parts),
     _VALUES: lambda parts: make_values(tuple(parts[0]), parts[1]),
     _NUMPY: lambda parts: _numpy(*parts),
-    _LOAN: lambda parts: redeem(*parts),
 }

@@ -13,9 +13,9 @@ import msgspec
 
 from pystorm.formats.lines import json_encoder
 from pystorm.topology.errors import Halt, InvalidTopology
-from pystorm.topology.parsed import Parsed
 from pystorm.topology.retry import Reject
 from pystorm.topology.secret import Secret
+from pystorm.topology.vouched import Vouched
 
 Schema = str | Mapping[str, Any] | Sequence[Any]
 Convert = Callable[[Any], Any]
@@ -99,14 +99,24 @@ class _Part:
 
         def decode_all(column: Sequence[Any], undecodable: Undecodable) -> list[Any]:
             try:
-                values = _each(decode, column)
-                return Parsed(values, column) if self.format == "json" and all(column) else values
+                return self._decoded(decode, column)
             except (ConnectionError, Halt):
                 raise
             except Exception:
                 return [decode_one(at, data, undecodable) for at, data in enumerate(column)]
 
-        return (lambda column, _: list(column)) if self.format == "bytes" else decode_all
+        return decode_all
+
+    def _decoded(self, decode: Convert, column: Sequence[Any]) -> list[Any]:
+        if self.avro:
+            return _each(decode, column)
+        try:
+            size = sum(map(len, column))
+        except TypeError:
+            return Vouched(column) if column.count(None) == len(column) else _each(decode, column)
+        if self.format == "bytes":
+            return Vouched(column, size)
+        return Vouched(map(decode, column), size, column if self.format == "json" else None)
 
     def encoder(self, topic: str) -> Callable[[Sequence[Any]], list[Any]]:
         subject = f"{topic}-{self.part}"

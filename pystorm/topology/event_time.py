@@ -15,6 +15,7 @@ IDLE_SECS = 60
 # The year 5138 in seconds, and 1973 in milliseconds.
 _TOO_LATE = 1e11
 _EPOCH = datetime(1970, 1, 1)
+_PER_SEC = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
 def seconds(duration: object, what: str, zero: bool = False) -> float:
@@ -32,7 +33,7 @@ def seconds(duration: object, what: str, zero: bool = False) -> float:
     return secs
 
 
-def epoch_secs(value: Any) -> float:
+def epoch_secs(value: Any, unit: str = "s") -> float:
     """A time without a zone is in UTC, so that no result depends on a host's settings."""
     if isinstance(value, str):
         try:
@@ -41,19 +42,19 @@ def epoch_secs(value: Any) -> float:
             value = datetime.fromisoformat(value)
     if isinstance(value, datetime):
         return (value if value.tzinfo else value.replace(tzinfo=UTC)).timestamp()
-    if value is None or type(value) is bool or not isfinite(secs := float(value)):
+    if value is None or type(value) is bool or not isfinite(secs := float(value) / _PER_SEC[unit]):
         raise ValueError(f"{value!r} is not a time")
     if secs > _TOO_LATE:
-        raise ValueError(f"{value!r} is too large for epoch seconds. Divide milliseconds by 1000")
+        raise ValueError(f"{value!r} is too large for unit={unit!r}. Give EventTime a finer unit")
     return secs
 
 
-def all_epoch_secs(values: Sequence[Any]) -> list[float]:
+def all_epoch_secs(values: Sequence[Any], unit: str = "s") -> list[float]:
     """As `epoch_secs` of each, with no Python call for each if all are of one usual kind."""
     kinds = set(map(type, values))
     with suppress(ValueError, OverflowError):
         # Some ISO forms, such as 20200101, count as numbers. Those that go on with a dash do not.
-        if kinds == {str} and set(map(itemgetter(slice(4, 5)), values)) == {"-"}:
+        if kinds == {str} and all(map("-".__eq__, map(itemgetter(slice(4, 5)), values))):
             return all_epoch_secs(list(map(datetime.fromisoformat, values)))
         if kinds == {datetime}:
             zones = set(map(attrgetter("tzinfo"), values))
@@ -63,15 +64,29 @@ def all_epoch_secs(values: Sequence[Any]) -> list[float]:
                 return list(map(datetime.timestamp, values))
         elif kinds <= {int, float, str}:
             secs = list(map(float, values))
+            if (per_sec := _PER_SEC[unit]) != 1:
+                secs = [each / per_sec for each in secs]
             # NaN passes any comparison unseen, but not a sum.
             if max(secs) <= _TOO_LATE and isfinite(sum(secs)):
                 return secs
-    return list(map(epoch_secs, values))
+    return list(map(epoch_secs, values, repeat(unit)))
+
+
+def path_of(name: str, fields: Sequence[str]) -> list[str]:
+    """A field, and then the keys that lead into its value."""
+    return [name] if name in fields else name.split(".")
+
+
+def within(values: Sequence[Any], keys: Sequence[str]) -> Sequence[Any]:
+    for key in keys:
+        values = list(map(itemgetter(key), values))
+    return values
 
 
 @dataclass(frozen=True)
 class EventTime:
-    """`extract` is a field's name, or a function of the values, that gives a tuple's time.
+    """`extract` gives a tuple's time: a field's name, a path into one such as "value.at", or a
+    function of the values. A number counts from the epoch in `unit`: "s", "ms", "us" or "ns".
 
     A tuple may be up to `lag` behind the latest of its partition. A partition that has been silent
     for `idle` holds no watermark back; None waits for ever.
@@ -80,13 +95,23 @@ class EventTime:
     extract: str | Callable[[Any], Any]
     lag: float | timedelta = 0
     idle: float | timedelta | None = IDLE_SECS
+    unit: str = "s"
 
     def __post_init__(self) -> None:
         if not isinstance(self.extract, str) and not callable(self.extract):
             raise InvalidTopology(
                 f"EventTime takes a field's name or a function of the values, not {self.extract!r}."
             )
+        if self.unit not in tuple(_PER_SEC):
+            raise InvalidTopology(f"EventTime's unit is one of {[*_PER_SEC]}, not {self.unit!r}.")
         _ = self.lag_secs, self.idle_secs
+
+    def of(self, values: Any) -> Any:
+        """What one tuple's values have for a time."""
+        if callable(self.extract):
+            return self.extract(values)
+        field, *keys = path_of(self.extract, values._fields)
+        return within([values[values._fields.index(field)]], keys)[0]
 
     @property
     def lag_secs(self) -> float:

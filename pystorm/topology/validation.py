@@ -17,7 +17,7 @@ from pystorm.topology.components import (
 )
 from pystorm.topology.context import Context, SharedObjects
 from pystorm.topology.errors import InvalidTopology, did_you_mean, nearest
-from pystorm.topology.event_time import EventTime, seconds
+from pystorm.topology.event_time import EventTime, path_of, seconds
 from pystorm.topology.groupings import GroupingKind
 from pystorm.topology.hooks import defines, is_async, mentions
 from pystorm.topology.limits import MAX_FIELDS, MAX_NAME_LENGTH, MAX_TASKS
@@ -188,9 +188,9 @@ def check_time(plan: Plan, id: str, template: Component, event_time: EventTime |
                     f"{min(plan.spouts_behind(edge.source))!r} one, with set_spout(..., "
                     "event_time=EventTime(field)), or give the window processing_time=True."
                 )
-    if event_time and isinstance(field := event_time.extract, str):
+    if event_time and isinstance(event_time.extract, str):
         for name, stream in me.streams.items():
-            if field not in stream.fields:
+            if (field := path_of(event_time.extract, stream.fields)[0]) not in stream.fields:
                 raise InvalidTopology(
                     f"The event time of {id!r} is in field {field!r}, but its stream {name!r} has "
                     f"only {list(stream.fields)}.{did_you_mean(field, stream.fields)}"

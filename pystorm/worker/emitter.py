@@ -24,9 +24,9 @@ from pystorm.engine.tally import Tally
 from pystorm.topology.components import DEFAULT_STREAM, Component
 from pystorm.topology.errors import EmitError
 from pystorm.topology.hooks import defines
-from pystorm.topology.parsed import Parsed
 from pystorm.topology.settings import read_settings, with_defaults
 from pystorm.topology.tuples import values_class
+from pystorm.topology.vouched import Vouched
 from pystorm.worker.bell import Bell
 from pystorm.worker.fast_emit import Cursor, FastEmit, Form
 from pystorm.worker.host import Host, Stopping
@@ -196,13 +196,7 @@ class Emitter(ABC):
 
         Returns how many there were.
         """
-        given = list(columns)
-        if isinstance(columns, Mapping) or any(isinstance(each, str | bytes) for each in given):
-            raise EmitError(
-                f"{self.me.id!r} emitted a dict or text as columns. Pass a list that holds a list "
-                f"of values for each of {list(out.fields)}."
-            )
-        lists = [column if type(column) is Parsed else list(column) for column in given]
+        lists = self._as_lists(columns)
         if len(lists) != out.width or len(counts := set(map(len, lists))) != 1:
             raise EmitError(
                 f"{self.me.id!r} emitted columns of {list(map(len, lists))} values, but stream "
@@ -216,6 +210,15 @@ class Emitter(ABC):
         elif count:
             self.put_rows(out, list(zip(*lists, strict=True)), roots or [root] * count)
         return count
+
+    def _as_lists(self, columns: Any) -> list[list[Any]]:
+        given = list(columns)
+        if isinstance(columns, Mapping) or any(isinstance(each, str | bytes) for each in given):
+            raise EmitError(
+                f"{self.me.id!r} emitted a dict or text as columns. Pass a list that holds a list "
+                f"of values for each of {list(out.fields)}."
+            )
+        return [column if type(column) is Vouched else list(column) for column in given]
 
     def put_arrow(self, out: OutStream, given: Any, roots: Sequence[Any] | None, root: Any) -> int:
         from pystorm.engine import arrow

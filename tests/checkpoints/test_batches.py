@@ -6,7 +6,7 @@ import pytest
 
 from pystorm import Bolt, EventTime, Spout, TopologyBuilder
 from pystorm.testing import Harness
-from pystorm.topology.parsed import Parsed
+from pystorm.topology.vouched import Vouched
 from stateful import QUICK
 from support import Feeder, Shared, finish, wait_for
 
@@ -21,7 +21,7 @@ class Parsing(Spout):
 
     def next_tuple(self):
         self.made[:] = map(json.loads, self.texts)
-        self.emit_columns([self.times, Parsed(self.made, self.texts)])
+        self.emit_columns([self.times, Vouched(self.made, 1000, self.texts)])
         self.finish()
 
 
@@ -73,7 +73,7 @@ def test_a_value_that_is_too_deep_is_refused_as_any_other(cluster):
             for _ in range(1100):
                 deep = [deep]
             texts = [b"[" * 1101 + b"]" * 1101] * 20
-            self.emit_columns([self.times, Parsed([deep] * 20, texts)])
+            self.emit_columns([self.times, Vouched([deep] * 20, 44_040, texts)])
             self.finish()
 
     with pytest.raises(Exception, match="nested too deeply"):

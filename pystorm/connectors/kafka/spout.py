@@ -23,6 +23,7 @@ from pystorm.topology.errors import EmitError, InvalidTopology
 from pystorm.topology.hooks import defines
 from pystorm.topology.limits import MAX_TUPLE_BYTES
 from pystorm.topology.secret import Secret
+from pystorm.topology.vouched import Vouched
 
 _WATCH_SECS = 0.25
 _REGISTRY_PAUSE_SECS = 1.0
@@ -206,8 +207,10 @@ class KafkaSpout(Spout):
         self, records: Records, keys: list[Any], values: list[Any], undecodable: Undecodable
     ) -> None:
         partition, offsets, ids = records.partition, records.offsets, self._track(records)
-        columns: list[list[Any]] = [[part] * len(offsets) for part in partition]
-        columns += offsets, records.timestamps, keys, values, records.headers
+        count, headers = len(offsets), records.headers
+        columns: list[list[Any]] = [Vouched([part] * count) for part in partition]
+        columns += Vouched(offsets), Vouched(records.timestamps), keys, values
+        columns.append(headers if any(headers) else Vouched(headers, texts=[b"[]"] * count))
         if not undecodable:
             try:
                 self.emit_columns(columns, ids)

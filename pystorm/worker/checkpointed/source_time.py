@@ -1,18 +1,18 @@
 """Gives a spout's tuples their event times, and the spout its watermark."""
 
 import time
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from contextlib import suppress
 from math import inf
 from typing import Any, cast
 
 from msgspec.structs import replace
 
-from pystorm.engine.blocks import Block, decoded
+from pystorm.engine.blocks import Block, Lent, decoded
 from pystorm.engine.watermarks import SourceWatermark
 from pystorm.topology.builder import Declaration
 from pystorm.topology.components import Spout
-from pystorm.topology.event_time import EventTime, all_epoch_secs, epoch_secs
+from pystorm.topology.event_time import EventTime, all_epoch_secs, epoch_secs, path_of, within
 from pystorm.topology.tuples import values_class
 from pystorm.worker.task import Task
 
@@ -39,7 +39,7 @@ class SourceTime:
             return replace(block, roots=[task.now()], one_root=True)
         times: Sequence[Any] = self._times(block, rule) if rule else [task.now()] * len(block)
         block = block.with_roots(times)
-        if None in times:
+        if not all(times):
             if not (rows := [row for row, at in enumerate(times) if at is not None]):
                 return None
             block = block.select(rows)
@@ -58,19 +58,33 @@ class SourceTime:
         # Whatever goes wrong here goes wrong again below, where its row is known.
         with suppress(Exception):
             if isinstance(extract, str):
-                found = block.column(fields.index(extract))
-                return all_epoch_secs(found if block.arrow is not None else decoded(found))
-            rows = zip(*self.given, strict=True) if self.given else block.values()
-            if len(found := list(map(extract, map(named, rows)))) == len(block):
-                return all_epoch_secs(found)
-        if isinstance(extract, str):
-            extract = vars(named)[extract].__get__
+                field, *keys = path_of(extract, fields)
+                found = within(_read_only(block, fields.index(field)), keys)
+            else:
+                found = list(map(extract, map(named, self._own_rows(block))))
+            if len(found) == len(block):
+                return all_epoch_secs(found, rule.unit)
         times: list[float | None] = []
         for values in map(named, block.values()):
             try:
-                times.append(epoch_secs(extract(values)))
+                times.append(epoch_secs(rule.of(values), rule.unit))
             except Exception as error:
                 times.append(None)
                 reason = f"It has no event time: {type(error).__name__}: {error}."
                 self._task.keep_record(values, reason)
         return times
+
+    def _own_rows(self, block: Block) -> Iterator[tuple[Any, ...]]:
+        """The next bolt must not see what a function changes in them."""
+        if not self.given:
+            return block.values()
+        pairs = zip(block.columns, self.given, strict=True)
+        columns = [kept.take() if isinstance(kept, Lent) else given for kept, given in pairs]
+        return zip(*columns, strict=True)
+
+
+def _read_only(block: Block, index: int) -> Sequence[Any]:
+    column = block.column(index)
+    if isinstance(column, Lent) and column.objects:
+        return column.objects
+    return column if block.arrow is not None else decoded(column)
