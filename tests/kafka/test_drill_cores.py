@@ -2,15 +2,14 @@
 
 import json
 import random
+from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
-from aiokafka.record.default_records import DefaultRecordBatchBuilder
 
 import planning
 from drilling import random_condition
-from pystorm.connectors.kafka.columns import Columns, columns
-from pystorm.connectors.kafka.records import Fetched
+from pystorm.connectors.kafka.records import Records
 from pystorm.sql.analysis import scans
 from pystorm.sql.dialects import DRILL
 from pystorm.sql.drill.messages import Decoder
@@ -20,38 +19,9 @@ from pystorm.sql.drill.shapes import Builder, Shape, widened
 from pystorm.sql.drill.tables import sql_type_of
 
 
-@pytest.mark.parametrize("seed", range(20))
-def test_columns_are_the_records_that_aiokafka_reads(seed):
-    rng, data, offset = random.Random(seed), b"", 0
-
-    def blob():
-        return rng.choice([None, b"", rng.randbytes(rng.choice([1, 57, 64, 200, 8185, 9000]))])
-
-    for _ in range(rng.randrange(1, 6)):
-        builder = DefaultRecordBatchBuilder(2, rng.randrange(5), 0, -1, -1, -1, 1 << 30)
-        deltas = sorted(rng.sample(range(300), rng.randrange(1, 40)))
-        for delta in deltas:
-            builder.append(
-                delta, rng.randrange(1 << 42), blob(), blob(), [("h", blob())] * rng.randrange(2)
-            )
-        data += offset.to_bytes(8) + builder.build()[8:]
-        offset += deltas[-1] + 1
-    bounds = ("t", 0), rng.randrange(100), data + data[:70], (), rng.randrange(100, offset + 101)
-
-    expected = Fetched(*bounds).take(10_000)
-    found = [
-        [v for part in columns(Fetched(*bounds)) for v in part[at].to_pylist()]
-        for at in range(1, 5)
-    ]
-
-    assert found[0] == expected.offsets
-    assert [millis / 1000 for millis in found[1]] == expected.timestamps
-    assert found[2:] == [expected.keys, expected.values]
-
-
 def as_messages(values):
-    offsets = pa.array(range(len(values)))
-    return Columns(("t", 0), offsets, offsets, None, pa.array(values, pa.binary()))
+    taken = [SimpleNamespace(offset=offset) for offset in range(len(values))]
+    return Records(("t", 0), len(values), taken, values, 0)
 
 
 ODD = [

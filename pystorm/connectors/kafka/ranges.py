@@ -7,13 +7,14 @@ from time import monotonic
 from pystorm.connectors.kafka.cluster import Leaders, Partition, describe
 from pystorm.connectors.kafka.config import Address, ClientConfig
 from pystorm.connectors.kafka.reader import Reader
-from pystorm.connectors.kafka.records import Fetched
+from pystorm.connectors.kafka.records import Fetched, Records
 from pystorm.connectors.kafka.topics import Topics
 from pystorm.topology.errors import Halt
 
 Ranges = Mapping[Partition, range]
 # A range ends within a batch. If that is larger, the broker sends it when it is asked for first.
 _BATCH_BYTES = 300_000
+_MOST_RECORDS = 32_768
 
 
 class RangeReader(Reader):
@@ -25,13 +26,13 @@ class RangeReader(Reader):
         self.ends = {partition: offsets.stop for partition, offsets in ranges.items()}
         self.begin({partition: offsets.start for partition, offsets in ranges.items()})
 
-    def fetches(self, poll_secs: float, patience_secs: float) -> Iterator[Fetched | None]:
+    def read(self, poll_secs: float, patience_secs: float) -> Iterator[Records | None]:
         """Each partition's in order, and None for each poll that brings nothing."""
         heard_at = monotonic()
         while not self.at_end:
             self._arrived.clear()
-            if fetched := self.take_whole():
-                yield fetched
+            if records := self.take(_MOST_RECORDS):
+                yield records
                 heard_at = monotonic()
             elif monotonic() - heard_at > patience_secs:
                 silence = f"Kafka has sent no message for {patience_secs:g} s."

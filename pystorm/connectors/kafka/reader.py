@@ -120,21 +120,16 @@ class Reader:
 
     def take(self, most: int) -> Records | None:
         """The first news of a new partition, and a skipped gap, come as `Records` with none."""
-        if not (fetched := self._first()):
+        if not self._fetched:
+            if self._failure:
+                raise self._failure
             return None
-        try:
-            records = fetched.take(most)
-        except Exception as error:
-            raise fetched.broken(error) from error
-        if fetched.exhausted:
-            self._release()
+        records = self._fetched[0].take(most)
+        if self._fetched[0].exhausted:
+            self._bytes_out += self._fetched.popleft().size
+            if not self._room.is_set():
+                self.loop.call_soon(self._room.set)
         return records
-
-    def take_whole(self) -> Fetched | None:
-        """Instead of `take`: all that one fetch has brought of one partition."""
-        if fetched := self._first():
-            self._release()
-        return fetched
 
     @property
     def at_end(self) -> bool:
@@ -165,18 +160,6 @@ class Reader:
 
     def close(self) -> None:
         self.loop.close(self.cluster.close)
-
-    def _first(self) -> Fetched | None:
-        if self._fetched:
-            return self._fetched[0]
-        if self._failure:
-            raise self._failure
-        return None
-
-    def _release(self) -> None:
-        self._bytes_out += self._fetched.popleft().size
-        if not self._room.is_set():
-            self.loop.call_soon(self._room.set)
 
     def _ended(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)

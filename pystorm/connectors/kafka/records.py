@@ -4,9 +4,10 @@ import struct
 from bisect import bisect_left
 from collections import deque
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import chain, islice
 from operator import attrgetter
-from typing import Any, NamedTuple
+from typing import Any
 
 import google_crc32c
 from aiokafka.record.memory_records import MemoryRecords
@@ -15,25 +16,50 @@ from pystorm.connectors.kafka.cluster import Partition, describe
 from pystorm.topology.errors import Halt
 
 _OFFSET = attrgetter("offset")
-_LOG_APPEND_TIME = 1
 # A batch's length, which counts from its own end, its format version, and its checksum.
 _ENVELOPE = struct.Struct(">8xi4xbI")
-BEFORE_LENGTH_ENDS = 12
-MOST_UNPACKED_BYTES = 4 << 20
+_BEFORE_LENGTH_ENDS = 12
+_MOST_UNPACKED_BYTES = 4 << 20
 
 
-class Records(NamedTuple):
-    """Neighbouring records of one partition, not yet decoded. There may be none."""
+class Records:
+    """Neighbouring records of one partition, not yet decoded. There may be none.
 
-    partition: Partition
-    next_offset: int
-    """Where to go on after them. Offsets have gaps, so it may be well past the last."""
-    offsets: list[int]
-    timestamps: list[float | None]
-    """In epoch seconds."""
-    keys: list[bytes | None]
-    values: list[bytes | None]
-    headers: list[list[tuple[str, bytes | None]]]
+    A column is made when it is first asked for.
+    """
+
+    def __init__(
+        self, partition: Partition, next_offset: int, taken: list[Any], values: list[Any], size: int
+    ) -> None:
+        self.partition, self._taken = partition, taken
+        self.values: list[bytes | None] = values
+        self.size = size
+        """The bytes of the values."""
+        self.next_offset = next_offset
+        """Where to go on after them. Offsets have gaps, so it may be well past the last."""
+
+    @cached_property
+    def offsets(self) -> list[int]:
+        taken = self._taken
+        span = range(taken[0].offset, taken[-1].offset + 1) if taken else range(0)
+        return list(span if len(span) == len(taken) else map(_OFFSET, taken))
+
+    @cached_property
+    def millis(self) -> list[int | None]:
+        return [record.timestamp for record in self._taken]
+
+    @cached_property
+    def timestamps(self) -> list[float | None]:
+        """In epoch seconds."""
+        return [None if (ms := record.timestamp) is None else ms / 1000 for record in self._taken]
+
+    @cached_property
+    def keys(self) -> list[bytes | None]:
+        return [record.key for record in self._taken]
+
+    @cached_property
+    def headers(self) -> list[list[tuple[str, bytes | None]]]:
+        return [record.headers for record in self._taken]
 
 
 class Fetched:
@@ -50,7 +76,7 @@ class Fetched:
         """`aborted` has the producer and first offset of each transaction to leave out. Records
         before `offset`, and from `stop` on, are left out too."""
         self.partition = partition
-        self.data, self.size = data, len(data)
+        self.size = len(data)
         self.next_offset = self.first = offset
         self.batches: deque[Any] = deque()
         self._rest: Iterator[Any] | None = None
@@ -61,7 +87,7 @@ class Fetched:
         # The broker may cut the last batch short, and then it is not returned here.
         for batch in iter(MemoryRecords(data).next_batch, None):
             length, version, crc = _ENVELOPE.unpack_from(data, at)
-            covered = data[at + _ENVELOPE.size : (at := at + BEFORE_LENGTH_ENDS + length)]
+            covered = data[at + _ENVELOPE.size : (at := at + _BEFORE_LENGTH_ENDS + length)]
             # aiokafka's own CRC-32C takes ten times as long.
             if not (google_crc32c.value(covered) == crc if version == 2 else batch.validate_crc()):
                 raise ConnectionError(
@@ -82,33 +108,24 @@ class Fetched:
     def exhausted(self) -> bool:
         return not self.batches
 
-    def broken(self, error: Exception) -> Halt:
-        return Halt(
-            f"A batch of {describe(self.partition)} before offset {self.next_offset} "
-            f"breaks Kafka's record format: {error}"
-        )
-
     def take(self, most: int) -> Records:
         """Only these are made into objects, so that they are still in the cache when used."""
         taken: list[Any] = []
-        times: list[float | None] = []
+        values: list[bytes | None] = []
         size = 0
-        # A few compressed bytes can hold many large records.
-        while self.batches and len(taken) < most and size < MOST_UNPACKED_BYTES:
-            if run := self._next_run(most - len(taken)):
-                size += len(run) * len(run[0].value or b"")
-                taken += run
-                times += _times(run)
-        offsets = range(taken[0].offset, taken[-1].offset + 1) if taken else range(0)
-        return Records(
-            self.partition,
-            self.next_offset if self.exhausted else offsets.stop,
-            list(offsets if len(offsets) == len(taken) else map(_OFFSET, taken)),
-            times,
-            [record.key for record in taken],
-            [record.value for record in taken],
-            [record.headers for record in taken],
-        )
+        try:
+            # A few compressed bytes can hold many large records.
+            while self.batches and len(taken) < most and size < _MOST_UNPACKED_BYTES:
+                taken += (run := self._next_run(most - len(taken)))
+                values += (own := [record.value for record in run])
+                size += sum(map(len, filter(None, own)))
+        except Exception as error:
+            raise Halt(
+                f"A batch of {describe(self.partition)} before offset {self.next_offset} "
+                f"breaks Kafka's record format: {error}"
+            ) from error
+        next_offset = self.next_offset if self.exhausted else taken[-1].offset + 1
+        return Records(self.partition, next_offset, taken, values, size)
 
     def _next_run(self, most: int) -> list[Any]:
         # Asking a batch for an iterator a second time would start it again.
@@ -123,10 +140,3 @@ class Fetched:
             first = bisect_left(run, self.first, key=_OFFSET)
             return run[first : bisect_left(run, self.next_offset, key=_OFFSET)]
         return run
-
-
-def _times(run: list[Any]) -> list[float | None]:
-    """Of records of one batch. A broker that stamps them gives them all one time."""
-    if run[0].timestamp_type == _LOG_APPEND_TIME:
-        return [run[0].timestamp / 1000] * len(run)
-    return [None if (ms := record.timestamp) is None else ms / 1000 for record in run]

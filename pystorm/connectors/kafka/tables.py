@@ -1,17 +1,15 @@
 """Topics as tables of declared types, in Arrow batches. Importing this loads Arrow."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from itertools import compress
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from pystorm.connectors.kafka import columns as fetched_columns
 from pystorm.connectors.kafka.bolt import KafkaBolt
 from pystorm.connectors.kafka.cluster import describe
-from pystorm.connectors.kafka.columns import Columns
-from pystorm.connectors.kafka.records import Fetched, Records
+from pystorm.connectors.kafka.records import Records
 from pystorm.connectors.kafka.spout import KafkaSpout
 from pystorm.connectors.sizing import ArrowSpout
 from pystorm.formats.typed import Column, Faults, convert, without
@@ -36,54 +34,40 @@ class TopicSpout(KafkaSpout, ArrowSpout):
     def initialize(self, conf: Mapping[str, Any], context: Context) -> None:
         super().initialize(conf, context)
         self._rows = self._rows_format.decoder(self._columns)
-        self._steps: Iterator[bool] = iter(())
 
     def next_tuple(self) -> None:
         if not self._begun:
             self._begin()
-        while not next(self._steps, False):
-            if (fetched := self._reader.take_whole()) is None:
-                if self.finite and self._reader.at_end:
-                    self.finish()
-                return
-            self._steps = self._emit_fetched(fetched)
-
-    def _emit_fetched(self, fetched: Fetched) -> Iterator[bool]:
-        """A batch at each step."""
+        if (records := self._reader.take(self.rows_wanted(self._checkpointed))) is None:
+            if self.finite and self._reader.at_end:
+                self.finish()
+            return
         try:
-            for run in fetched_columns.columns(fetched):
-                at = 0
-                while at < len(run.offsets):
-                    rows = slice(at, at := at + self.rows_wanted(self._checkpointed))
-                    part = Columns(run.partition, *(each[rows] for each in run[1:]))
-                    self._emit_messages(part)
-                    self._positions[run.partition] = part.offsets[-1].as_py() + 1
-                    yield True
+            if records.values:
+                self._emit_messages(records)
         except Halt:
             raise
         except Exception as error:
-            # Going on with the next fetch would pass over the rest of this one.
-            raise Halt(f"Reading {describe(fetched.partition)} failed: {error!r}") from error
-        self._positions[fetched.partition] = fetched.next_offset
+            # Going on with the next records would pass over these.
+            raise Halt(f"Reading {describe(records.partition)} failed: {error!r}") from error
+        self._positions[records.partition] = records.next_offset
 
-    def _emit_messages(self, run: Columns) -> None:
-        offsets = [] if self._checkpointed else run.offsets.to_pylist()
-        ids = self._track(Records(run.partition, 0, offsets, [], [], [], []))
-        faults: Faults = {}
-        batch = self._decode_values(run.values, faults)
-        kept = ids and [id for at, id in enumerate(ids) if at not in faults]
-        self.emit_arrow(batch, kept)
+    def _emit_messages(self, records: Records) -> None:
+        ids, faults = self._track(records), Faults()
+        batch = self._decode_values(records, faults)
+        self.emit_arrow(batch, ids and [id for at, id in enumerate(ids) if at not in faults])
         for at in sorted(faults):
-            offset, value = run.offsets[at].as_py(), run.values[at].as_py()
+            offset, value = records.offsets[at], records.values[at]
             self.dead_letter(
-                [*run.partition, offset, value and readable(value[: MAX_TUPLE_BYTES // 4])],
-                f"Offset {offset} in {describe(run.partition)} {faults[at]}",
+                [*records.partition, offset, value and readable(value[: MAX_TUPLE_BYTES // 4])],
+                f"Offset {offset} in {describe(records.partition)} {faults[at]}",
                 ids[at] if ids else None,
             )
 
-    def _decode_values(self, values: Any, faults: Faults) -> Any:
-        messages, own = values.to_pylist(), Faults()
-        if values.null_count or values.nbytes > _MOST_MESSAGE_BYTES:
+    def _decode_values(self, records: Records, faults: Faults) -> Any:
+        messages: list[Any] = list(records.values)
+        own = Faults()
+        if records.size > _MOST_MESSAGE_BYTES or not all(messages):
             for at, message in enumerate(messages):
                 if message is None or len(message) > _MOST_MESSAGE_BYTES:
                     own[at] = "has no value." if message is None else "is too large for a row."

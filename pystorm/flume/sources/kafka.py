@@ -92,10 +92,10 @@ class KafkaSource(Source):
     def _headers(self, records: Records) -> list[Headers]:
         topic, index = records.partition
         common = {"partition": str(index)} | ({self._topic_key: topic} if self._topic_key else {})
-        millis = {at: str(-1 if at is None else round(at * 1000)) for at in set(records.timestamps)}
+        millis = {at: str(-1 if at is None else at) for at in set(records.millis)}
         each = [
             {**common, "offset": str(offset), "timestamp": millis[at]}
-            for offset, at in zip(records.offsets, records.timestamps, strict=True)
+            for offset, at in zip(records.offsets, records.millis, strict=True)
         ]
         for headers, key in zip(each, records.keys, strict=True):
             if key is not None:

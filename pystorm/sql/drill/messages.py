@@ -12,10 +12,9 @@ from typing import Any, NamedTuple
 
 import msgspec
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from pystorm.connectors.kafka.cluster import describe
-from pystorm.connectors.kafka.columns import Columns
+from pystorm.connectors.kafka.records import Records
 from pystorm.sql.drill.options import JSON_READER, READER, SKIP, Options
 from pystorm.sql.drill.shapes import MOST_MEMBERS, Clash, by_key
 from pystorm.topology.errors import PystormError
@@ -51,33 +50,25 @@ class Decoder:
         self.keys: dict[str, None] = {}
         """Those met so far, wanted or not, up to some hundreds."""
 
-    def decode(self, messages: Columns) -> Decoded:
+    def decode(self, messages: Records) -> Decoded:
         if not self._custom:
             with suppress(ValueError, RecursionError):
                 return self._all_at_once(messages.values)
         return self._one_by_one(messages)
 
-    def _all_at_once(self, values: pa.BinaryArray) -> Decoded:
-        """Raises unless each value is blank, or a plain JSON object with nothing new to learn."""
-        texts, rows = values.cast(pa.string()), pa.repeat(True, len(values))
-        if not _are_braced(texts):
-            texts = pc.ascii_trim(texts, _BLANK)
-            texts = texts.filter(rows := pc.not_equal(texts, "").fill_null(False))
-            if not _are_braced(texts):
-                raise ValueError
+    def _all_at_once(self, values: list[bytes | None]) -> Decoded:
+        """Raises unless each value is empty, or a plain JSON object with nothing new to learn."""
+        if not (texts := list(filter(None, values))):
+            raise ValueError
+        whole = len(texts) == len(values)
+        rows = pa.repeat(True, len(values)) if whole else pa.array(list(map(bool, values)))
+        b"\n".join(texts).decode()  # msgspec does not check the text that it skips.
         if not self.keys:
-            self.keys = dict.fromkeys(self._strict(texts[0].as_buffer()))
+            self.keys = dict.fromkeys(self._strict(texts[0]))
         names = tuple(filter(self._is_wanted, self.keys))
-        lines = pc.binary_join(pa.ListArray.from_arrays([0, len(texts)], texts), "\n")[
-            0
-        ].as_buffer()
 
         def columns(known: tuple[str, ...] | None) -> dict[str, Sequence[Any]]:
-            structs = _struct_decoder(names, known, self._float_hook).decode_lines(lines)
-            # No JSON value can span "}", a line break and "{". So each text holds at least one,
-            # and if the counts agree, exactly one.
-            if len(structs) != len(texts):
-                raise ValueError
+            structs = list(map(_struct_decoder(names, known, self._float_hook).decode, texts))
             return {key: list(map(attrgetter(f"w{at}"), structs)) for at, key in enumerate(names)}
 
         # Passing over unknown keys is quicker, and safe while each exact spelling has a value.
@@ -89,12 +80,12 @@ class Decoder:
             self._dense = False
         return Decoded(columns(tuple(self.keys)), rows, 0)
 
-    def _one_by_one(self, messages: Columns) -> Decoded:
+    def _one_by_one(self, messages: Records) -> Decoded:
         read, found, skipped = self._by_reader if self._custom else self._strict, [], 0
-        for index, value in enumerate(messages.values.to_pylist()):
+        for index, value in enumerate(messages.values):
             each = None
             try:
-                each = read(value)
+                each = read(value or b"")
             except Exception as error:
                 if (problem := error if self._custom else None) is None and value:
                     try:
@@ -157,7 +148,7 @@ class Decoder:
             raise TypeError(f"it returned a {type(found).__name__}, not a dict")
         return found
 
-    def _refusal(self, messages: Columns, index: int, problem: Exception) -> PystormError:
+    def _refusal(self, messages: Records, index: int, problem: Exception) -> PystormError:
         how = f"cannot be read by {self._options.reader}: {problem!r}"
         return PystormError(
             f"The message at offset {messages.offsets[index]} of {describe(messages.partition)} "
@@ -184,11 +175,6 @@ def load_reader(name: str) -> Callable[[bytes], Any]:
             f"{name!r} cannot be used: {error}."
         ) from None
     return found  # type: ignore[no-any-return]
-
-
-def _are_braced(texts: pa.StringArray) -> bool:
-    braced = pc.and_(pc.starts_with(texts, "{"), pc.ends_with(texts, "}"))
-    return bool(0 < braced.true_count == len(texts))
 
 
 @lru_cache(64)

@@ -12,9 +12,9 @@ from typing import NamedTuple
 import pyarrow as pa
 
 from pystorm.connectors.kafka.cluster import Leaders, Partition
-from pystorm.connectors.kafka.columns import Columns, columns
 from pystorm.connectors.kafka.config import ClientConfig
 from pystorm.connectors.kafka.ranges import RangeReader, Ranges
+from pystorm.connectors.kafka.records import Records
 from pystorm.sql.drill.messages import Decoder
 from pystorm.sql.drill.options import Options
 from pystorm.sql.drill.shapes import Builder, Path, Shape
@@ -89,24 +89,26 @@ def read(order: Order, ranges: Ranges, descriptor: int) -> Iterator[Report | Non
     poll_secs = min(order.options.poll_ms / 1000, _LONGEST_POLL_SECS)
     patience_secs = max(order.options.poll_ms / 1000, PATIENCE_SECS)
     with closing(RangeReader(order.config, order.leaders, ranges)) as reader:
-        for fetched in reader.fetches(poll_secs, patience_secs):
-            for messages in columns(fetched) if fetched else ():
+        for messages in reader.read(poll_secs, patience_secs):
+            if messages and messages.values:
                 yield _keep(order, decoders[messages.partition], messages, descriptor)
             yield None
 
 
-def _keep(order: Order, decoder: Decoder, messages: Columns, descriptor: int) -> Report:
-    place = messages.partition[1], messages.offsets[0].as_py()
+def _keep(order: Order, decoder: Decoder, messages: Records, descriptor: int) -> Report:
+    place = messages.partition[1], messages.offsets[0]
     found, rows, skipped = decoder.decode(messages)
     shape, builder = (
         Shape(classes={dict}),
         Builder(order.options, order.as_json, order.paths, place),
     )
     arrays = {FIELDS: builder.members(found, shape, (), pa.repeat(False, rows.true_count))}
-    metadata = {OFFSET: messages.offsets, TIMESTAMP: messages.timestamps, KEY: messages.keys}
-    arrays |= {name: each.filter(rows) for name, each in metadata.items() if order.wants(name)}
-    if KEY in arrays:
-        arrays[KEY] = _as_text(arrays[KEY])
+    if order.wants(OFFSET):
+        arrays[OFFSET] = pa.array(messages.offsets, pa.int64()).filter(rows)
+    if order.wants(TIMESTAMP):
+        arrays[TIMESTAMP] = pa.array(messages.millis, pa.int64()).filter(rows)
+    if order.wants(KEY):
+        arrays[KEY] = _as_text(pa.array(messages.keys, pa.binary()).filter(rows))
     batch, sink = pa.record_batch(arrays), pa.BufferOutputStream()
     with pa.ipc.new_stream(sink, batch.schema) as writer:
         writer.write(batch)
@@ -117,7 +119,7 @@ def _keep(order: Order, decoder: Decoder, messages: Columns, descriptor: int) ->
         raise PystormError(
             f"The scan cannot be kept on disk: {error.strerror}. Narrow it, or set sql.spill.dir."
         ) from None
-    keyed = messages.keys.null_count < len(messages.keys)
+    keyed = messages.keys.count(None) < len(messages.keys)
     return Report(
         piece, shape, len(messages.offsets), skipped, keyed, list(islice(decoder.keys, _MOST_NAMES))
     )
