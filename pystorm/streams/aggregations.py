@@ -25,6 +25,9 @@ class Aggregation:
     """`start` makes an accumulator of a first value, and `add` takes in another. With `merge`,
     which joins two accumulators, items are folded before they are sent to their key's task."""
 
+    reads_values = True
+    """In `add_all`."""
+
     def __init__(
         self,
         kind: str,
@@ -67,6 +70,8 @@ class Aggregation:
 
 
 class _Count(Aggregation):
+    reads_values = False
+
     def __init__(self) -> None:
         super().__init__("count", lambda _: 1, lambda n, _: n + 1, operator.add, _token, int)
 

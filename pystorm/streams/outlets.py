@@ -100,14 +100,8 @@ class Keyed(Outlet):
 
 
 class KeyedOnTime(Keyed):
-    """Turns late items away here, where a dead letter can still have the whole of one."""
-
     def take(self, bolt: Bolt, flow: Flow) -> None:
-        if flow.times and min(flow.times) < (reached := bolt.watermark):
-            behind = {
-                index: late(at, reached) for index, at in enumerate(flow.times) if at < reached
-            }
-            flow.drop(self.step, behind)
+        _drop_late(self.step, flow, bolt.watermark)
         super().take(bolt, flow)
 
 
@@ -115,7 +109,7 @@ class Combined(Keyed):
     """Folds the items of each key, and sends the accumulators."""
 
     def __init__(self, step: Step, aggregation: Aggregation) -> None:
-        super().__init__(step, PARTIALS, None if aggregation.kind == "count" else aggregation.of)
+        super().__init__(step, PARTIALS, aggregation.of if aggregation.reads_values else None)
         self._aggregation = aggregation
         self._any_sent = False
         self._gathered: dict[tuple[int, ...], dict[Any, Any]] = {}
@@ -123,7 +117,7 @@ class Combined(Keyed):
     def take(self, bolt: Bolt, flow: Flow) -> None:
         keys, values = self._split(flow, vet=False)
         failed: dict[int, Exception] = {}
-        self._add(bolt, flow, keys, values, failed)
+        self._add(flow, keys, values, failed)
         if failed:
             flow.drop(self.step, dict(sorted(failed.items())))
         if sum(map(len, self._gathered.values())) > _MOST_GATHERED:
@@ -155,12 +149,7 @@ class Combined(Keyed):
             bolt.dead_letter(record, self.step.reason(why))
 
     def _add(
-        self,
-        bolt: Bolt,
-        flow: Flow,
-        keys: list[Any],
-        values: list[Any],
-        failed: dict[int, Exception],
+        self, flow: Flow, keys: list[Any], values: list[Any], failed: dict[int, Exception]
     ) -> None:
         self._aggregation.add_all(self._table(()), keys, values, failed.__setitem__)
 
@@ -177,15 +166,14 @@ class CombinedByWindow(Combined):
         super().__init__(step, aggregation)
         self.outputs, self._window = CELLS, window
 
+    def take(self, bolt: Bolt, flow: Flow) -> None:
+        _drop_late(self.step, flow, bolt.watermark)
+        super().take(bolt, flow)
+
     def _add(
-        self,
-        bolt: Bolt,
-        flow: Flow,
-        keys: list[Any],
-        values: list[Any],
-        failed: dict[int, Exception],
+        self, flow: Flow, keys: list[Any], values: list[Any], failed: dict[int, Exception]
     ) -> None:
-        for cell, own in self._cells(flow.times or [], bolt.watermark, failed).items():
+        for cell, own in self._cells(flow.times or []).items():
             self.due_at = min(self.due_at, self._window.end(cell[0]))
 
             def fail(index: int, error: Exception, own: Sequence[int] = own) -> None:
@@ -196,20 +184,13 @@ class CombinedByWindow(Combined):
                 picked = [list(map(column.__getitem__, own)) for column in picked]
             self._aggregation.add_all(self._table(cell), picked[0], picked[1], fail)
 
-    def _cells(
-        self, times: list[float], watermark: float, failed: dict[int, Exception]
-    ) -> dict[tuple[int, int], Sequence[int]]:
-        window, earliest = self._window, min(times)
-        if earliest >= watermark and (cell := window.cell_of(earliest)) == window.cell_of(
-            max(times)
-        ):
+    def _cells(self, times: list[float]) -> dict[tuple[int, int], Sequence[int]]:
+        window = self._window
+        if (cell := window.cell_of(min(times))) == window.cell_of(max(times)):
             return {cell: range(len(times))}
         cells: dict[tuple[int, int], Any] = {}
         start, end, own = inf, -inf, []
         for index, at in enumerate(times):
-            if at < watermark:
-                failed[index] = late(at, watermark)
-                continue
             if not start <= at < end:
                 start, end = window.bounds_of(cell := window.cell_of(at))
                 own = cells.setdefault(cell, [])
@@ -225,10 +206,19 @@ def branch_stream(number: int) -> str:
     return f"branch-{number + 1}"
 
 
-def late(at: float, watermark: float) -> Exception:
+def late(at: float, watermark: float) -> Reject:
     return Reject(
         f"It is late: its time is {at}, and the watermark is {watermark}. Raise EventTime's lag."
     )
+
+
+def _drop_late(step: Step, flow: Flow, watermark: float) -> None:
+    """Here, where a dead letter can still have the whole item."""
+    if flow.times and min(flow.times) < watermark:
+        behind = {
+            index: late(at, watermark) for index, at in enumerate(flow.times) if at < watermark
+        }
+        flow.drop(step, behind)
 
 
 def _emit(

@@ -1,7 +1,7 @@
 """The stateless steps. Each calls the user's function on a whole list, in a loop that runs in C."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import chain, compress, repeat
@@ -91,8 +91,8 @@ class Flow:
             self.drop(step, failed)
         return results
 
-    def drop(self, step: Step, failed: dict[int, Exception], may_raise: bool = True) -> None:
-        if may_raise and len(failed) == len(self.items):
+    def drop(self, step: Step, failed: Mapping[int, Exception]) -> None:
+        if len(failed) == len(self.items):
             raise step.blame(failed[0])
         for index, error in failed.items():
             time = None if self.times is None else self.times[index]

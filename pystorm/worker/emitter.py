@@ -196,7 +196,7 @@ class Emitter(ABC):
 
         Returns how many there were.
         """
-        lists = self._as_lists(columns)
+        lists = self._as_lists(out, columns)
         if len(lists) != out.width or len(counts := set(map(len, lists))) != 1:
             raise EmitError(
                 f"{self.me.id!r} emitted columns of {list(map(len, lists))} values, but stream "
@@ -211,7 +211,7 @@ class Emitter(ABC):
             self.put_rows(out, list(zip(*lists, strict=True)), roots or [root] * count)
         return count
 
-    def _as_lists(self, columns: Any) -> list[list[Any]]:
+    def _as_lists(self, out: OutStream, columns: Any) -> list[list[Any]]:
         given = list(columns)
         if isinstance(columns, Mapping) or any(isinstance(each, str | bytes) for each in given):
             raise EmitError(

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from pystorm import Bolt, EventTime, Spout, TopologyBuilder
-from pystorm.testing import Harness
+from pystorm.testing import Harness, run
 from pystorm.topology.vouched import Vouched
 from stateful import QUICK
 from support import Feeder, Shared, finish, wait_for
@@ -58,6 +58,33 @@ def test_the_next_bolt_does_not_see_what_an_event_time_function_changed(cluster)
     rule = EventTime(lambda row: row.value.pop("n"))
     finish(cluster, forwarded(Parsing(TEXTS), bolt := Taking(), event_time=rule))
     assert bolt.seen == list(map(json.loads, TEXTS))
+
+
+def test_a_path_finds_the_time_in_a_lent_column(cluster):
+    class Timing(Taking):
+        keeps_timestamps = True
+
+        def process_columns(self, columns):
+            self.seen += zip(map(id, columns.value), self.timestamps(), strict=True)
+
+    spout, rule = Parsing(TEXTS[1:]), EventTime("value.n", unit="ms")
+    finish(cluster, forwarded(spout, bolt := Timing(), event_time=rule))
+    assert bolt.seen == [(id(each), each["n"] / 1000) for each in spout.made]
+
+
+def test_a_row_that_a_path_does_not_fit_is_a_dead_letter():
+    spout, rule = Parsing([*TEXTS, b'{"m": 1}', b'"n"']), EventTime("value.n")
+    result = run(forwarded(spout, bolt := Taking(), event_time=rule))
+    assert bolt.seen == list(map(json.loads, TEXTS))
+    assert [letter.values[1] for letter in result.dead_letters] == [{"m": 1}, "n"]
+
+
+def test_a_lent_column_reaches_a_bolt_in_another_worker(cluster):
+    topology = forwarded(spout := Parsing(TEXTS), bolt := Taking())
+    topology.config["topology.workers"] = 2
+    finish(cluster, topology)
+    assert bolt.seen == list(map(json.loads, TEXTS))
+    assert bolt.seen[0] is not spout.made[0]
 
 
 def test_a_lent_column_can_lose_a_row(cluster):

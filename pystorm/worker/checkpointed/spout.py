@@ -88,7 +88,7 @@ class CheckpointedSpout(Member, SourceTask):
     def put_columns(self, out: OutStream, columns: Any, roots: Any, root: Any) -> int:
         if not (self._time and self._time.calls_function and self._takes_blocks(out)):
             return super().put_columns(out, columns, roots, root)
-        given = self._as_lists(columns)
+        given = self._as_lists(out, columns)
         with self.lock:
             self.seal()
             count = super().put_columns(out, given, roots, root)
