@@ -5,10 +5,10 @@ list of what has changed. A value that could be changed in place goes there when
 the task runs carefully it goes there as a copy, and emptying the dict undoes a call.
 """
 
-from collections.abc import Callable, Container, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Container, Iterator, Mapping, MutableMapping, Sequence
 from datetime import date, datetime, time, timedelta
 from decimal import Decimal
-from itertools import chain, filterfalse, islice
+from itertools import chain, filterfalse, islice, repeat
 from sys import getrefcount
 from typing import Any, Protocol, Self
 from uuid import UUID
@@ -19,6 +19,7 @@ from pystorm.state.table import GONE, Table
 _FROZEN = frozenset(
     [int, float, bool, type(None), str, bytes, datetime, date, time, timedelta, Decimal, UUID]
 )
+_UNCHANGED = object()
 
 
 class Traces(Protocol):
@@ -68,13 +69,36 @@ class State(MutableMapping[Any, Any]):
         self._traces.traced = True
 
     def __delitem__(self, key: Any) -> None:
-        if key not in self:
+        if not self.discard(key):
             raise KeyError(key)
-        self[key] = GONE
-        self._deleted.append(key)
 
     def __contains__(self, key: object) -> bool:
-        return (self._recent[key] if key in self._recent else self.table.get(key)) is not GONE
+        value = self._recent.get(key, _UNCHANGED)
+        return (self.table.get(key) if value is _UNCHANGED else value) is not GONE
+
+    def get_each(self, keys: Sequence[Any], default: Any) -> list[Any]:
+        """As `get` for each key, but with no call for most."""
+        absent, get = _UNCHANGED if self.table.spilled else default, self.get
+        values = map(self._recent.get, keys, map(self.table.hot.get, keys, repeat(absent)))
+        return [
+            value if value is default or type(value) in _FROZEN else get(key, default)
+            for key, value in zip(keys, values, strict=True)
+        ]
+
+    def discard(self, key: Any) -> bool:
+        """Returns whether it was there."""
+        recent = self._recent
+        value = recent.get(key, _UNCHANGED)
+        if value is GONE or (value is _UNCHANGED and self.table.get(key) is GONE):
+            return False
+        self._traces.traced = True
+        # Vetting goes by places in `recent`, which must not shift under it.
+        if value is not _UNCHANGED and not self.vet and self.table.get(key) is GONE:
+            del recent[key]
+        else:
+            recent[key] = GONE
+            self._deleted.append(key)
+        return True
 
     def setdefault(self, key: Any, default: Any = None) -> Any:
         if (value := self.get(key, GONE)) is GONE:
@@ -185,9 +209,10 @@ class State(MutableMapping[Any, Any]):
 
     def _read(self, key: Any) -> Any:
         recent = self._recent
-        known = key in recent
-        value = recent[key] if known else self.table.get(key)
-        if value is GONE or _is_frozen(value):
+        known = (value := recent.get(key, _UNCHANGED)) is not _UNCHANGED
+        if not known:
+            value = self.table.get(key)
+        if value is GONE or (type(value) is not list and _is_frozen(value)):
             return value
         self._traces.traced = True
         if not known:

@@ -6,13 +6,14 @@ All entries are in `hot` until they outgrow it. From then on all are in the spil
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from itertools import islice
+from itertools import filterfalse, islice
 from sys import getsizeof
-from typing import Any, Final, NoReturn
+from typing import Any, Final
 
 from pystorm.engine.checkpoints import Segment
 from pystorm.engine.values import pack
 from pystorm.state.chain import Chain, Chunk
+from pystorm.state.scratch import Fatal
 from pystorm.state.spill import Spill
 from pystorm.topology.errors import EmitError
 
@@ -31,9 +32,7 @@ _FIRST_ENTRY_BYTES = 1e6
 
 
 class Table:
-    def __init__(
-        self, chain: Chain, memory_bytes: float, ttl: float | None, fatal: Callable[[str], NoReturn]
-    ) -> None:
+    def __init__(self, chain: Chain, memory_bytes: float, ttl: float | None, fatal: Fatal) -> None:
         self._chain = chain
         self._memory_bytes = memory_bytes
         self._ttl = ttl
@@ -78,11 +77,12 @@ class Table:
 
     def keys(self, with_changes: Mapping[Any, Any]) -> Iterator[Sequence[Any]]:
         """In pages. Entries may be changed and settled in between."""
-        newer = {**self.changed, **with_changes} if self._spill else dict(with_changes)
         if self._spill is None:
-            entries = self.hot | newer if newer else self.hot
-            yield [key for key, value in entries.items() if value is not GONE]
+            keys = [*self.hot, *filterfalse(self.hot.__contains__, with_changes)]
+            gone = {key for key, value in with_changes.items() if value is GONE}
+            yield list(filterfalse(gone.__contains__, keys)) if gone else keys
             return
+        newer = {**self.changed, **with_changes}
         yield [key for key, value in newer.items() if value is not GONE]
         for page in self._spill.pages(self._per_chunk):
             self._evict()

@@ -492,7 +492,7 @@ def test_timers_that_are_put_off_again_and_again_take_no_more_memory():
     with Harness(keyed(Log([]), Snooze(), tasks=1)) as harness:
         send(harness, *"a" * 10)
         [task] = harness._tasks("bolt", "StatefulBolt")
-        assert len(task.timers._heaps[False]) <= 2000
+        assert len(task.timers._agendas[False]) <= 2000
 
 
 def test_a_timer_that_could_never_fire_is_refused():

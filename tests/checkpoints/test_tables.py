@@ -5,7 +5,9 @@ from copy import copy, deepcopy
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta, timezone
 from decimal import Decimal
+from http import HTTPMethod, HTTPStatus
 from itertools import combinations
+from math import inf
 from types import SimpleNamespace
 from unittest.mock import Mock
 
@@ -13,8 +15,10 @@ import pytest
 
 from pystorm.state.chain import Chain, Chunk
 from pystorm.state.mapping import State
-from pystorm.state.spill import Spill, identity
+from pystorm.state.row_ids import identity, row_id
+from pystorm.state.spill import Spill
 from pystorm.state.table import Table
+from pystorm.state.timers import Timers
 
 
 class Rig:
@@ -202,9 +206,33 @@ def test_keys_on_disk_are_the_same_exactly_when_a_dict_says_so():
         *((1,), (1.0,), ("0x1",), ((1,),), (1, 2), ((1, 2),), frozenset([1]), frozenset([1.0])),
         *(Point(1), Point(1.0), Point("0x1"), noon, noon.date(), noon.replace(tzinfo=UTC)),
         noon.replace(hour=13, tzinfo=timezone(timedelta(hours=1))),
+        *(
+            2**63 - 1,
+            2**63,
+            2.0**63,
+            Decimal(2**63),
+            2**70 + 1,
+            Decimal(2**70 + 1),
+            -1,
+            -2,
+            -0.0,
+            0,
+        ),
+        *(0.1, Decimal("0.1"), inf, Decimal("Infinity"), 1 + 0j, 0.5 + 0j, 1j, (0.5,), (True,)),
+        *("\ud800", "\ud801", "a\0b", "a\0c", "é", HTTPStatus.OK, 200, HTTPMethod.GET, "GET"),
     ]
     for first, second in combinations(keys, 2):
         assert (identity(first) == identity(second)) == (first == second), (first, second)
+        assert (row_id(first) == row_id(second)) == (first == second), (first, second)
+
+    spill = Spill(pytest.fail)
+    for key in keys:
+        spill.apply(Chunk([key], [key], None))
+    latest = {key: key for key in keys}
+    assert [repr(spill.get(key, "absent")) for key in keys] == [repr(latest[key]) for key in keys]
+    listed = [key for page in spill.pages(7) for key in page.keys]
+    assert sorted(map(repr, listed)) == sorted(map(repr, latest.values()))
+    spill.close()
 
 
 @pytest.mark.parametrize("memory_bytes", [1 << 20, 30_000])
@@ -218,6 +246,49 @@ def test_values_that_are_gathered_first_and_changed_later_are_saved(memory_bytes
     rig.restore(rig.checkpoint())
 
     assert rig.state.peek() == {key: [0, key] for key in range(3000)}
+
+
+@pytest.mark.parametrize("memory_bytes", [1 << 30, 30_000])
+def test_many_keys_are_read_at_once_as_one_is(memory_bytes):
+    rig = Rig(memory_bytes)
+    rig.state.update({key: [key] if key % 2 else key for key in range(500)})
+    rig.checkpoint()
+    del rig.state[0]
+    rig.state[2] = None
+
+    found = rig.state.get_each(range(501), "absent")
+    assert found == ["absent", [1], None, *([n] if n % 2 else n for n in range(3, 500)), "absent"]
+    found[1].append("more")
+    rig.restore(rig.checkpoint())
+    assert rig.state[1] == [1, "more"]
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_timers_beyond_memory_fire_in_order_and_survive_a_restore(seed):
+    rng, rig, model = random.Random(seed), Rig(40_000), {}
+    timers = Timers(rig.state, True, pytest.fail)
+    for now in range(40):
+        for _ in range(150):
+            timer = f"key{rng.randrange(99)}", rng.choice([now + rng.randrange(60), 70.5, inf])
+            if rng.random() < 0.2:
+                timers.cancel(*timer)
+                model.pop(timer, None)
+            else:
+                timers.set(*timer, True)
+                model[timer] = None
+        if now % 9 == 8:
+            rig.restore(rig.checkpoint())
+            timers.close()
+            timers = Timers(rig.state, True, pytest.fail)
+        assert timers.next_at(True) <= min(at for _, at in model)
+        assert len(timers._agendas[True].heap) <= rig.state.table.room // 2 < 100
+        until = inf if now == 39 else now
+        fired, due = list(timers.take_due(True, until)), [t for t in model if t[1] <= until]
+        assert sorted(fired) == sorted(due)
+        assert fired == sorted(fired, key=lambda timer: timer[1])
+        model = {timer: None for timer in model if timer[1] > until}
+    assert len(fired) > 1000
+    timers.close()
 
 
 def test_state_is_copied_and_merged_as_a_dict_is():

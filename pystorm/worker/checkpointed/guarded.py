@@ -1,6 +1,7 @@
 """Calls a checkpointed bolt's hooks: with its state and time at hand, and leaving no trace."""
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from itertools import groupby
 from math import inf
@@ -177,24 +178,27 @@ class GuardedBolt(Member, BoltTask):
         self, hook: str, arguments: tuple[Any, ...], time: float, *keys: Any
     ) -> Exception | None:
         """Call a hook that has no input. Returns its last error, if it never succeeds."""
+        with self.keys_at_hand(keys):
+            return self.calls.attempt(partial(self.call_aside, hook, arguments, time))
 
-        def call() -> None:
-            self.cursor.tup = Tuple((), 0, Delivery("", "", -1, time), ACKED)
-            self.calls.once(self._callable(hook), *arguments)
-
+    @contextmanager
+    def keys_at_hand(self, keys: Sequence[Any]) -> Iterator[None]:
+        """Around calls that have no input. `keys` are those of their timers."""
         self.take_turn()
         if self.tables:
             self.tables.enter(timer_keys=keys)
-        error = self.calls.attempt(call)
+        yield
         if self.tables:
             self.tables.leave()
         self.cursor.tup = self._no_input
-        return error
+
+    def call_aside(self, hook: str, arguments: tuple[Any, ...], time: float) -> None:
+        self.cursor.tup = Tuple((), 0, Delivery("", "", -1, time), ACKED)
+        self.calls.once(self._hooks.get(hook) or self._callable(hook), *arguments)
 
     def _callable(self, hook: str) -> Callable[..., Any]:
         """Finding out whether a hook is async costs more than a timer does, so it is done once."""
-        if (found := self._hooks.get(hook)) is None:
-            found = self._hooks[hook] = self.call(getattr(self.component, hook))
+        found = self._hooks[hook] = self.call(getattr(self.component, hook))
         return found
 
     def _initialized(self) -> None:

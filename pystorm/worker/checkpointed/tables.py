@@ -58,7 +58,8 @@ class Tables:
         self._inputs: Sequence[Tuple] | Batch = ()
         self._timer_keys: Sequence[Any] = ()
         self._restore(task.old_parts)
-        self.timers = Timers(self._states[TIMERS], task.timed or task.host.plan.finite)
+        has_watermark = task.timed or task.host.plan.finite
+        self.timers = Timers(self._states[TIMERS], has_watermark, self._fatal)
         if not promised:
             self.keyed.vet = partial(self._vet, KEYED)
             self._states[TIMERS].vet = partial(self._vet, TIMERS)
@@ -130,6 +131,7 @@ class Tables:
         part.key_forms, part.pinned = self._forms.forms, self._pinned
 
     def close(self) -> None:
+        self.timers.close()
         for state in self.all:
             state.undo()
             state.table.close()

@@ -5,7 +5,9 @@ Timers then go on from the lowest. Until they have caught up, new input is shown
 that it opens no closed window, and a tuple that was held is shown its old task's.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import islice
 from math import inf
 from typing import TYPE_CHECKING, Any
 
@@ -20,6 +22,8 @@ from pystorm.worker.host import Stopping
 
 if TYPE_CHECKING:
     from pystorm.worker.checkpointed.guarded import GuardedBolt
+
+_RUN_TIMERS = 128
 
 
 class Timekeeper:
@@ -106,14 +110,29 @@ class Timekeeper:
         if not task.tables or task.timers.next_at(event_time) > until:
             return
         task.take_turn()  # Those calls may yet cancel a timer.
-        for key, at in task.timers.take_due(event_time, until):
-            if task.stopping:
-                raise Stopping
-            time = max(float(at), earliest) if event_time and at < inf else task.present()
-            if (error := task.aside("on_timer", (key, at), time, key)) is not None:
-                self._failed(key, at, time, error)
-            else:
+        due = task.timers.take_due(event_time, until)
+        while self._fire_run(due, event_time, earliest):
+            task.timers.fit()
+
+    def _fire_run(
+        self, due: Iterator[tuple[Any, float]], event_time: bool, earliest: float
+    ) -> bool:
+        """A run shares the work on the tables, as one of tuples does. Returns whether to go on."""
+        task, error = self._task, None
+        keys: list[Any] = []
+        with task.keys_at_hand(keys):
+            for key, at in islice(due, _RUN_TIMERS):
+                if task.stopping:
+                    raise Stopping
+                keys.append(key)
+                time = max(float(at), earliest) if event_time and at < inf else task.present()
+                error = task.calls.attempt(partial(task.call_aside, "on_timer", (key, at), time))
+                if error is not None:
+                    break
                 self._failed_in_a_row, self.any_fired = 0, True
+        if error is not None:
+            self._failed(key, at, time, error)
+        return error is not None or len(keys) == _RUN_TIMERS
 
     def _failed(self, key: Any, at: float, time: float, error: Exception) -> None:
         task, self._last_error = self._task, error
