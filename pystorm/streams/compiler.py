@@ -20,12 +20,13 @@ from pystorm.streams.items import ROUTED, VALUE, Fields
 from pystorm.streams.joins import SIDES, IntervalJoin
 from pystorm.streams.names import Names
 from pystorm.streams.requests import ASKED, RESULTS, UNASKED, Operation, RequestStage
+from pystorm.streams.sessions import SessionBolt
 from pystorm.streams.single_steps import ArrowStep, AsyncStep
 from pystorm.topology.builder import BoltInputs, TopologyBuilder
 from pystorm.topology.components import DEFAULT_STREAM, Bolt
 from pystorm.topology.errors import InvalidTopology
 from pystorm.topology.retry import Retry
-from pystorm.windows.kinds import CountWindow, Sliding, goes_by_event_time
+from pystorm.windows.kinds import CountWindow, Session, Sliding, goes_by_event_time
 
 _CHANGELOG_SECS = 0.05
 _ONLY_WIRING = "merge", "arm", "repartition", "state_query", "updates", "final"
@@ -170,7 +171,10 @@ class Compiler:
         else:
             kind = outlets.KeyedOnTime if goes_by_event_time(window) else outlets.Keyed
             outlet = kind(node.step, of=aggregation.of)
-            bolt = FoldedWindows(node.step, aggregation, window)
+            if aggregation.merge and isinstance(window, Session) and not window.processing_time:
+                bolt = SessionBolt(node.step, aggregation, window)
+            else:
+                bolt = FoldedWindows(node.step, aggregation, window)
         keyed = node.step.function is not outlets.no_key
         return self._stateful(node, bolt, [self._fuse(node.inputs[0], outlet)], keyed)[0]
 

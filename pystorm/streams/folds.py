@@ -1,9 +1,10 @@
 """The stateful bolts that hold aggregates: for good, or window by window."""
 
-from bisect import bisect_right, insort
-from collections.abc import Mapping
+from bisect import bisect_left, bisect_right, insort
+from collections.abc import Iterable, Mapping
 from copy import deepcopy
 from functools import reduce
+from itertools import islice
 from math import inf, nextafter
 from operator import itemgetter
 from typing import Any
@@ -21,11 +22,14 @@ from pystorm.windows.kinds import Kind, Sliding
 QUERIES: Fields = ("key", "answer_on", "question")
 ANSWERS: Fields = ("item", "value")
 _LAYOUT = "layout"
+_PAGE_ROWS = 4096
+_NUMBERS = frozenset([int, float])
 
 
 class TableBolt(StatefulBolt):
     """Has an accumulator for each key, and answers questions about them."""
 
+    state: Any
     keeps_timestamps = True
 
     def __init__(self, step: Step, aggregation: Aggregation, keyed: bool) -> None:
@@ -43,45 +47,42 @@ class TableBolt(StatefulBolt):
 
     def initialize(self, conf: Mapping[str, Any], context: Context) -> None:
         settle_layout(self, self.aggregation.kind)
+        self.state.vet = None  # Its keys are the grouping keys.
 
     def process_columns(self, columns: Any) -> None:
         if columns._fields == QUERIES:
             self._answer(*columns)
             return
-        aggregation, saved = self.aggregation, self.state.get
+        aggregation, (keys, values) = self.aggregation, columns
         is_partial = columns._fields == PARTIALS
         combine: Any = aggregation.merge if is_partial else aggregation.add
         # State changes only once nothing can raise, which spares a rollback.
         changed: dict[Any, Any] = {}
         try:
-            for key, value in zip(*columns, strict=True):
-                old = changed[key] if key in changed else saved(key, NOTHING)
-                if old is NOTHING:
+            saved = self.state.get_each(keys, NOTHING)
+            for key, value, old in zip(keys, values, saved, strict=True):
+                if (old := changed.get(key, old)) is NOTHING:
                     changed[key] = value if is_partial else aggregation.start(value)
                 else:
                     changed[key] = combine(old, value)
         except Exception as error:
             raise self.step.blame(error) from error.__cause__
         if self.updates_on:
-            self._emit(changed, self.updates_on)
+            self._emit(changed, changed.values(), self.updates_on)
         self.state.update(changed)
 
     def end_of_input(self) -> None:
         if not self.final_on:
             return
         if not self.keyed and not self.state and self.aggregation.empty:
-            self._emit({None: self.aggregation.empty()}, self.final_on)
-        page = {}
-        for key, accumulator in self.state.items():
-            page[key] = accumulator
-            if len(page) >= 4096:
-                self._emit(page, self.final_on)
-                page = {}
-        self._emit(page, self.final_on)
+            self._emit([None], [self.aggregation.empty()], self.final_on)
+        keys = iter(self.state)
+        while page := list(islice(keys, _PAGE_ROWS)):
+            self._emit(page, self.state.get_each(page, NOTHING), self.final_on)
 
-    def _emit(self, accumulators: Mapping[Any, Any], stream: str) -> None:
-        results = map(self.aggregation.result, accumulators.values())
-        self.emit_columns([accumulators, results] if self.keyed else [results], stream)
+    def _emit(self, keys: Iterable[Any], accumulators: Iterable[Any], stream: str) -> None:
+        results = map(self.aggregation.result, accumulators)
+        self.emit_columns([keys, results] if self.keyed else [results], stream)
 
     def _answer(self, keys: list[Any], streams: list[str], questions: list[Any]) -> None:
         for key, stream, question, at in zip(
@@ -97,7 +98,7 @@ class CellBolt(StatefulBolt):
     """Windows of event time, of accumulators that were folded by cell before they came."""
 
     outputs = WindowResult._fields
-    keeps_timestamps = needs_event_time = True
+    keeps_timestamps = needs_event_time = keys_start_with_group = True
 
     def __init__(self, step: Step, aggregation: Aggregation, window: Sliding) -> None:
         self.step, self.aggregation, self.window = step, aggregation, window
@@ -124,7 +125,7 @@ class CellBolt(StatefulBolt):
         key, number = timer
         parts = self._parts(key, number)
         # A cell is in several windows, and a merge may change its arguments.
-        if self._overlap and not set(map(type, parts)) <= {int, float}:
+        if self._overlap and not _NUMBERS.issuperset(map(type, parts)):
             parts = deepcopy(parts)
         value = self._merge(*parts)
         self.stamp(nextafter(at, -inf))
@@ -143,18 +144,26 @@ class CellBolt(StatefulBolt):
             return [get((key, number, number))]
         cells = self.state[key,]
         begun = cells[: bisect_right(cells, number, key=itemgetter(0))]
-        return [get((key, first, last)) for first, last in begun]
+        return [cell[2] if len(cell) > 2 else get((key, *cell)) for cell in begun]
 
     def _close(self, key: Any, number: int) -> None:
+        state = self.state
         if not self._overlap:
-            del self.state[key, number, number]
+            del state[key, number, number]
             return
         # Cells are in the order of their first windows, and so of their last.
-        cells = self.state[key,]
+        cells = state[key,]
         while cells and cells[0][1] <= number:
-            del self.state[key, *cells.pop(0)]
+            if len(cell := cells.pop(0)) == 2:
+                del state[key, *cell]
+        # No more comes for a cell once it has been in a window. A number then moves into the list,
+        # where the later windows find it sooner.
+        for cell in cells[bisect_left(cells, [number]) : bisect_left(cells, [number + 1])]:
+            if len(cell) == 2 and type(partial := state[key, *cell]) in _NUMBERS:
+                del state[key, *cell]
+                cell.append(partial)
         if not cells:
-            del self.state[key,]
+            del state[key,]
         elif cells[0][0] <= number:
             self.set_timer((key, number + 1), self.window.end(number + 1), True, past_end=True)
 
@@ -174,12 +183,15 @@ class FoldedWindows(WindowedBolt):
     def __init__(self, step: Step, aggregation: Aggregation, window: Kind) -> None:
         self.step, self.aggregation, self.window = step, aggregation, window
 
+    def initialize(self, conf: Mapping[str, Any], context: Context) -> None:
+        settle_layout(self, "window that keeps its items")
+
     def process(self, tup: Any) -> None:
         try:
             # A value that cannot be folded must fail now, and not take its windows with it.
             if self.aggregation.merge:
                 value = tup.values.value
-                self.aggregation.start(value if type(value) in (int, float) else deepcopy(value))
+                self.aggregation.start(value if type(value) in _NUMBERS else deepcopy(value))
         except Exception as error:
             raise self.step.blame(error) from error.__cause__
         super().process(tup)
@@ -207,7 +219,7 @@ class FoldedWindows(WindowedBolt):
 
 def settle_layout(bolt: StatefulBolt, layout: str) -> None:
     """An upgrade that gave the old accumulators a new meaning would give wrong results."""
-    if (old := bolt.broadcast_state.get(_LAYOUT, layout)) != layout and bolt.state:
+    if (old := bolt.broadcast_state.get(_LAYOUT, "different kind")) != layout and bolt.state:
         raise Halt(
             f"It is now a {layout}, and its state is of a {old}. Give it another name and drop "
             "the old one's state, or start with --fresh."

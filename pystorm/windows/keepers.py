@@ -12,13 +12,12 @@ from math import inf, nextafter
 from typing import Any
 
 from pystorm.topology.components import StatefulBolt
-from pystorm.topology.retry import Reject
 from pystorm.windows.kinds import (
-    FURTHEST_SECS,
     CountWindow,
     Kind,
     Session,
     Sliding,
+    check_time,
     goes_by_event_time,
 )
 from pystorm.windows.shelves import MARK, Log, Panes
@@ -92,8 +91,7 @@ class _ByTime(Keeper):
         self._pane, self._from, self._until = 0, inf, -inf
 
     def _turn_to(self, at: float) -> None:
-        if not abs(at) < FURTHEST_SECS:
-            raise Reject(f"Its time, {at}, is too far from 1970 for a window.")
+        check_time(at)
         self._pane = pane = self._grid.pane_of(at)
         self._from, self._until = self._grid.end(pane - 1), self._grid.end(pane)
 

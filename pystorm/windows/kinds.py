@@ -12,6 +12,7 @@ from math import inf, lcm
 
 from pystorm.topology.errors import InvalidTopology
 from pystorm.topology.event_time import seconds
+from pystorm.topology.retry import Reject
 
 Duration = float | timedelta
 Span = Sequence[float]
@@ -134,6 +135,11 @@ Kind = Sliding | Session | CountWindow
 
 def goes_by_event_time(kind: object) -> bool:
     return isinstance(kind, Sliding | Session) and not kind.processing_time
+
+
+def check_time(at: float) -> None:
+    if not abs(at) < FURTHEST_SECS:
+        raise Reject(f"Its time, {at}, is too far from 1970 for a window.")
 
 
 def _exact(duration: Duration, what: str) -> Fraction:

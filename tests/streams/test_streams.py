@@ -2,6 +2,7 @@
 
 import json
 import os
+import random
 import re
 import runpy
 import signal
@@ -24,7 +25,7 @@ from pystorm.testing import Harness, run
 from pystorm.topology.errors import EmitError
 from pystorm.windows import CountWindow, Session, Sliding, Tumbling
 from stateful import QUICK, Ledger, Log, words
-from support import ROOT, Collect, Feeder, Rows, Shared, finish, wait_for
+from support import ROOT, Collect, Feeder, Rows, Shared, finish, stats, wait_for
 
 ONCE = Retry(attempts=2, backoff=0)
 
@@ -204,6 +205,45 @@ def test_a_late_item_is_a_dead_letter_and_closed_windows_leave_no_state(window):
         assert {row.value for row in harness.output("counts")} == {1, 2}
         assert ["late" in letter.error for letter in harness.dead_letters] == [True]
         assert harness.state("counts") == {}
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_sessions_grow_and_join_in_any_order_of_arrival_and_move_in_a_rescale(cluster, seed):
+    def sessions(rows, tasks, ends=True, merge=add):
+        streams, sink = StreamBuilder(tasks), Ledger()
+        source = Log(rows, ["user", "at"], ends=ends)
+        clicks = streams.new_stream(source, EventTime("at", lag=1000)).name("source")
+        by_user = clicks.key_by(lambda click: (click.user, "x")).window(Session(0.3))
+        by_user.aggregate(0, lambda count, _: count + 1, merge).name("sessions").to(sink)
+        return streams.build(QUICK), sink
+
+    rng = random.Random(seed)
+    rows = [[rng.randrange(5), rng.randrange(150) / 10] for _ in range(300)]
+    cluster.submit("test", sessions(rows[:200], 2, ends=False)[0])
+    wait_for(lambda: stats(cluster, "source")["acked"] == 200)
+    cluster.kill("test")
+    topology, folded = sessions(rows, 3)
+    finish(cluster, topology)
+
+    # Without `merge`, a session keeps its items and sorts them.
+    topology, kept = sessions(rows, 1, merge=None)
+    run(topology)
+    assert sorted(folded.output) == sorted(kept.output)
+    assert sum(count for *_, count in folded.output) == 300
+
+
+@pytest.mark.parametrize(("before", "after"), [(None, add), (add, None)])
+def test_sessions_of_items_and_of_accumulators_do_not_share_state(cluster, before, after):
+    def sessions(merge, ends):
+        streams, rows = begin([[1]], ["at"], EventTime("at"), ends=ends)
+        rows.window(Session(5)).aggregate(0, add, merge).name("sessions")
+        return streams.build(QUICK)
+
+    cluster.submit("test", sessions(before, ends=False))
+    wait_for(lambda: stats(cluster, "source")["acked"] == 1)
+    cluster.kill("test")
+    with pytest.raises(TopologyFailed, match="and its state is of a"):
+        finish(cluster, sessions(after, ends=True))
 
 
 def test_state_keeps_its_identity_when_steps_and_task_counts_change(cluster):
