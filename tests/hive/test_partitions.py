@@ -101,6 +101,7 @@ def test_too_many_partitions_are_refused(hive, warehouse, monkeypatch):
     with pytest.raises(SqlError, match="more than 2 partitions"):
         hive("INSERT INTO t VALUES (1, 1), (2, 2), (3, 3)")
     assert list((warehouse / "t").iterdir()) == []
+    assert hive("INSERT INTO t VALUES (1, 1), (2, 2); SELECT sum(d) FROM t") == [(3,)]
 
 
 def test_two_partitions_can_share_a_folder(hive):

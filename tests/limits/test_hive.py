@@ -1,5 +1,7 @@
 """Hive's limits, from both sides."""
 
+from pathlib import Path
+
 import pytest
 
 from hive_client import Client, put
@@ -51,3 +53,25 @@ def test_a_line(hive):
         assert set(hive("SELECT length(a) FROM t")) == {(5,), (length,), (4,)}
         assert hive.warned("over 64 MiB") == (length is None)
         path.unlink()
+
+
+def insert_partitions(hive, count):
+    hive.table("n INT", "".join(f"{n}\n" for n in range(count)))
+    hive("CREATE TABLE parts (n INT) PARTITIONED BY (d INT) LOCATION 'parts'")
+    hive("INSERT INTO parts SELECT n, n FROM t")
+
+
+@pytest.mark.slow
+def test_as_many_partitions_as_an_insert_may_write(hive):
+    insert_partitions(hive, 20_000)
+
+    assert len(hive("SHOW PARTITIONS parts")) == 20_000
+    assert hive("SELECT n FROM parts WHERE d = 19999") == [(19_999,)]
+
+
+def test_one_partition_more_changes_nothing(hive):
+    with pytest.raises(SqlError, match="more than 20,000 partitions"):
+        insert_partitions(hive, 20_001)
+
+    assert hive("SHOW PARTITIONS parts") == []
+    assert list(Path("parts").iterdir()) == []

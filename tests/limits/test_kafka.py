@@ -1,8 +1,10 @@
-"""The limits on Kafka's records and on Drill's queries, from both sides."""
+"""The limits on Kafka's records and topics, and on Drill's queries, from both sides."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from functools import reduce
+from threading import Semaphore
 
 import pytest
 
@@ -10,9 +12,12 @@ from drilling import Drill
 from pystorm import PystormError
 from pystorm.cli.drill_pages import add_drill_pages
 from pystorm.connectors.kafka import KafkaSpout
+from pystorm.flume.events import Events
+from pystorm.flume.sinks.kafka import KafkaSink, Writer
+from pystorm.sql.drill.service import QueryService
 from pystorm.sql.storm import compile_script
 from pystorm.testing import run
-from support import chain
+from support import chain, wait_for
 from ui_site import Site
 
 MIB = 1 << 20
@@ -111,3 +116,46 @@ def test_the_text_of_a_query_over_http(drill, site):
 
     assert json.loads(answer(MIB - 100).text)["rows"] == [{"n": 7}]
     assert answer(MIB + 1).status == 413
+
+
+def test_queries_at_once(site, monkeypatch):
+    began, turns, run = [], Semaphore(0), QueryService.run
+
+    def held(service, question, *more):
+        began.append(question)
+        assert turns.acquire(timeout=30)
+        return run(service, question, *more)
+
+    def ask(number):
+        body = json.dumps({"query": f"SELECT {number} AS n"})
+        return json.loads(site.ask("/query.json", "POST", body=body).text)["rows"]
+
+    monkeypatch.setattr(QueryService, "run", held)
+    with ThreadPoolExecutor(5) as pool:
+        answers = pool.map(ask, range(5))
+        wait_for(lambda: len(began) >= 4)
+        # It is served on the same threads, so by then a fifth that could begin has done so.
+        assert site.ask("/query").status == 200
+        assert len(began) == 4
+
+        for _ in range(5):
+            turns.release()
+        assert list(answers) == [[{"n": number}] for number in range(5)]
+
+
+def test_topics_that_a_flume_sink_keeps_open(kafka, monkeypatch):
+    closed, close = [], Writer.close
+    monkeypatch.setattr(Writer, "close", lambda writer: (closed.append(writer), close(writer)))
+    topics = [kafka.topic() for _ in range(65)]
+    with closing(KafkaSink(kafka.servers)) as sink:
+        sink.open()
+
+        def closed_after(*chosen):
+            assert not sink.transact(Events.of([({"topic": each}, b"x") for each in chosen]))
+            return len(closed)
+
+        assert closed_after(*topics[:64]) == closed_after(*topics[:64]) == 0
+        assert closed_after(topics[64]) == 1
+        assert closed_after(topics[0]) == 2
+
+    assert [len(kafka.values(topics[n])) for n in (0, 63, 64)] == [3, 2, 1]

@@ -340,6 +340,24 @@ def sql_expression_depth(depth):
     assert selected(f"SELECT {' + '.join('k' * depth)} FROM t") == [(depth,)]
 
 
+@trial(10_000_000, "limit of 10,000,000")
+def sql_built_characters(length):
+    assert selected(f"SELECT CHAR_LENGTH(REPEAT('x', k * {length})) FROM t") == [(length,)]
+
+
+@trial(10_000, "at most 10,000 windows")
+def sql_hop_windows(count):
+    moment = "WITH m AS (SELECT TIMESTAMP '2024-01-01 00:00:00' AS ts FROM t)"
+    hop = f"HOP(TABLE m, DESCRIPTOR(ts), INTERVAL '1' SECOND, INTERVAL '{count}' SECOND)"
+    assert selected(f"{moment} SELECT COUNT(*) FROM TABLE({hop})") == [(count,)]
+
+
+@trial(38, "precision is 1 to 38")
+def sql_decimal_digits(count):
+    nines = "9" * count
+    assert selected(f"SELECT CAST('{nines}' AS DECIMAL({count}, 0)) FROM t") == [(int(nines),)]
+
+
 def matches(pattern, text):
     from pystorm.formats.java_regex import JavaRegex
 
@@ -385,6 +403,16 @@ def inflated_avro_frame_bytes(size):
         framer.feed(deflater.compress(piece) + deflater.flush(zlib.Z_SYNC_FLUSH))
         frame = framer.take(id)
     assert len(frame[1]) == size
+
+
+@trial(131_072, "131,073 buffers")
+def avro_frame_buffers(count):
+    import struct
+
+    from pystorm.flume.avro.frames import Framer
+
+    (framer := Framer(None)).feed(struct.pack(">ii", 1, count) + b"\0\0\0\1x" * count)
+    assert framer.take(id) == (1, b"x" * count)
 
 
 def main(name, size):
