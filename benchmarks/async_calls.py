@@ -8,6 +8,8 @@ import sys
 import tempfile
 import time
 
+from racing import heading, row
+
 from pystorm import Bolt, LocalCluster, Spout, TopologyBuilder
 
 WAIT_SECS = 0.05
@@ -63,13 +65,12 @@ def measure(guarantee, concurrency, ordered):
             time.sleep(0.05)
         time.sleep(SECS)
         rate = cluster.describe("async")["components"]["clock"]["metrics"]["rate"]
-    print(
-        f"{guarantee}, concurrency {concurrency}{', ordered' * ordered}: {rate:,.0f} a second, "
-        f"{rate * WAIT_SECS / concurrency:.0%} of the most"
-    )
+    share = rate * WAIT_SECS / concurrency
+    row(guarantee, f"{concurrency:,}{', ordered' * ordered}", round(rate), f"{share:.0%}")
 
 
 if __name__ == "__main__":
+    heading("Guarantee", "Concurrency", "A second", "Of the most")
     for guarantee in ("at-least-once", "exactly-once"):
         for concurrency, ordered in ((64, False), (64, True), (1000, False)):
             measure(guarantee, concurrency, ordered)

@@ -8,7 +8,6 @@ import json
 import os
 import random
 import signal
-import sys
 import tempfile
 import time
 from contextlib import closing, contextmanager
@@ -17,13 +16,12 @@ from pathlib import Path
 from statistics import median
 
 import psutil
+from racing import HERE, heading, row
 
+# isort: split
+from daemons import SESSION_SECS, Cluster, ZooKeeper
 from pystorm import Bolt, Spout, TopologyBuilder
-
-HERE = Path(__file__).parent
-sys.path.insert(0, str(HERE.parent / "tests"))
-from daemons import SESSION_SECS, Cluster, ZooKeeper  # noqa: E402
-from support import pystorm, wait_for  # noqa: E402
+from support import pystorm, wait_for
 
 ACKS = """
 import sys, time
@@ -137,7 +135,7 @@ def _control_once(here, cluster, client, supervisors):
         def found():
             rows = [line.split() for line in acks.read_text().splitlines()] if acks.exists() else []
             return next(
-                (float(row[1]) for row in rows if len(row) == 2 and float(row[0]) > moment), 0
+                (float(ack[1]) for ack in rows if len(ack) == 2 and float(ack[0]) > moment), 0
             )
 
         return wait_for(found) - moment
@@ -228,13 +226,14 @@ def main():
     parser.add_argument("--repeat", type=int, default=3)
     parser.add_argument("--sentences", type=int, default=2_000_000)
     options = parser.parse_args()
+    heading("What", "Median")
     for name in options.parts or parts:
         with tempfile.TemporaryDirectory() as folder:
             os.environ["PYSTORM_HOME"] = f"{folder}/home"
             runs = list(parts[name](Path(folder), options))
         for label in runs[0]:
             figure = median(run[label] for run in runs)
-            print(f"{label:60}{figure:>12,.{0 if figure > 1000 else 3}f}", flush=True)
+            row(label, round(figure) if figure > 1000 else f"{figure:.3f}")
 
 
 if __name__ == "__main__":

@@ -14,6 +14,8 @@ import tempfile
 import time
 from contextlib import ExitStack, contextmanager, suppress
 
+from racing import heading, row
+
 from pystorm import (
     Bolt,
     Client,
@@ -50,8 +52,7 @@ def measure(way, ask, options):
         assert ask(str(number)) == f"{number}!"
         secs.append(time.perf_counter() - began)
     secs = sorted(secs[WARM_UP:])
-    p50, p99 = (secs[int(len(secs) * share)] * 1000 for share in (0.5, 0.99))
-    print(f"{way:40} p50 {p50:5.2f} ms   p99 {p99:5.2f} ms", flush=True)
+    row(way, *(f"{secs[int(len(secs) * share)] * 1000:.2f}" for share in (0.5, 0.99)))
 
 
 def local(way, options, processes, guarantee=None):
@@ -108,6 +109,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as home, tempfile.TemporaryDirectory() as project:
         os.environ["PYSTORM_HOME"] = os.environ["HOME"] = home
+        heading("Way in", "p50, ms", "p99, ms")
         local("LocalCluster, threads", options, processes=False)
         local("LocalCluster, processes", options, processes=True)
         local("LocalCluster, processes, checkpointed", options, True, "exactly-once")

@@ -22,7 +22,7 @@ _LABELS, _BARS, _ROW = 560, 330, 22
 def measure(command):
     print(f"Running {command}", file=sys.stderr)
     output = subprocess.check_output([sys.executable, *shlex.split(command)], cwd=HERE, text=True)
-    return output.rstrip() + "\n" if output.startswith("|") else f"```text\n{output}```\n"
+    return output.rstrip() + "\n"
 
 
 def ratios(page):

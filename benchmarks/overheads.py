@@ -7,6 +7,7 @@ import time
 from statistics import median
 
 import psutil
+from racing import heading, row
 
 from pystorm import Bolt, LocalCluster, Spout, TopologyBuilder
 from pystorm.testing import run
@@ -57,5 +58,7 @@ def idle_percent():
 
 if __name__ == "__main__":
     times = [test_ms() for _ in range(51)]
-    print(f"testing.run: {median(times):.1f} ms; the first, {times[0]:.1f} ms")
-    print(f"an idle worker: {idle_percent():.1f}% of a core")
+    heading("What", "Cost")
+    row("`testing.run`, the median", f"{median(times):.1f} ms")
+    row("`testing.run`, the first", f"{times[0]:.1f} ms")
+    row("An idle worker", f"{idle_percent():.1f}% of a core")

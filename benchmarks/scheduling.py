@@ -6,6 +6,8 @@ python benchmarks/scheduling.py
 import time
 from statistics import median
 
+from racing import heading, row
+
 from pystorm import Bolt, Spout, TopologyBuilder
 from pystorm.cluster.messages import Observation
 from pystorm.cluster.records import Slot, Status, SupervisorRecord, TopologyRecord
@@ -77,7 +79,7 @@ def measure(topologies):
 
 
 if __name__ == "__main__":
-    print(f"{'topologies':>10}{'placing, s':>12}{'losing a host, s':>18}{'largest write, kB':>19}")
+    heading("Topologies", "Placing, s", "Losing a host, s", "Largest write, kB")
     for count in (1, 100):
         placing, moving, size = map(median, zip(*(measure(count) for _ in range(3)), strict=True))
-        print(f"{count:>10}{placing:>12.2f}{moving:>18.2f}{size:>19.0f}")
+        row(count, f"{placing:.2f}", f"{moving:.2f}", round(size))

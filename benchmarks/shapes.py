@@ -3,7 +3,7 @@
     python benchmarks/shapes.py [--repeat N] [--scale X] [SHAPE...]
 
 Each runs in one worker process per core, with acking on, and its result is checked. The rate is of
-spout tuples, from the first emit to the last ack; `hops/s` counts every delivery to a bolt.
+spout tuples, from the first emit to the last ack; a hop is any delivery to a bolt.
 """
 
 import argparse
@@ -14,6 +14,8 @@ import tempfile
 import time
 from statistics import median
 
+from racing import heading, row
+
 from pystorm import Bolt, LocalCluster, Retry, Spout, Stream, TopologyBuilder
 
 CORES = os.cpu_count()
@@ -22,8 +24,8 @@ SENTENCES = [" ".join(WORDS[(n * step * 31) % 1000] for step in range(1, 11)) fo
 
 
 class Numbers(Spout):
-    def __init__(self, size, outputs, row, tracked=True):
-        self.size, self.outputs, self.row, self.tracked = size, outputs, row, tracked
+    def __init__(self, size, outputs, values, tracked=True):
+        self.size, self.outputs, self.values, self.tracked = size, outputs, values, tracked
 
     def initialize(self, conf, context):
         self.numbers = iter(range(context.task_index, self.size, context.task_count))
@@ -36,7 +38,7 @@ class Numbers(Spout):
         if number is None:
             self.finish()
         else:
-            self.emit(self.row(number), number if self.tracked else None)
+            self.emit(self.values(number), number if self.tracked else None)
 
 
 class Last(Bolt):
@@ -125,9 +127,11 @@ def pair(number):
     return [WORDS[number % 1000], number]
 
 
-def pipeline(size, bolts, row=pair, fields=("key", "number"), tasks=CORES, keyed=True, **options):
+def pipeline(
+    size, bolts, values=pair, fields=("key", "number"), tasks=CORES, keyed=True, **options
+):
     builder = TopologyBuilder()
-    builder.set_spout("source", Numbers(size, list(fields), row, **options), CORES)
+    builder.set_spout("source", Numbers(size, list(fields), values, **options), CORES)
     source, outputs = "source", fields
     for index, bolt in enumerate([*bolts, Last()]):
         name = "last" if index == len(bolts) else f"bolt{index}"
@@ -199,11 +203,12 @@ def main():
         for name in chosen:
             size, fan_out, build = SHAPES[name]
             runs[name].append(measure(round(size * options.scale), fan_out, build))
-    print(f"{'':26}{'tuples/s':>12}{'hops/s':>12}")
+    heading("Shape", "Tuples a second", "Hops a second")
     for name, figures in runs.items():
-        print(f"{name:26}", *(f"{median(column):>11,.0f}" for column in zip(*figures, strict=True)))
+        row(name, *(round(median(column)) for column in zip(*figures, strict=True)))
     peak = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
-    print(f"largest worker: {peak / (2**20 if os.uname().sysname == 'Darwin' else 2**10):.0f} MB")
+    megabytes = peak / (2**20 if os.uname().sysname == "Darwin" else 2**10)
+    print(f"\nThe largest worker took {megabytes:.0f} MB.")
 
 
 if __name__ == "__main__":

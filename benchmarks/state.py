@@ -15,6 +15,7 @@ import time
 from statistics import median
 
 import psutil
+from racing import heading, row
 
 from pystorm import LocalCluster, Spout, StatefulBolt, TopologyBuilder
 
@@ -90,15 +91,18 @@ def measure(keys):
         before = until(lambda now: now["deaths"])["components"]["count"]["executed"]
         until(lambda now: now["components"]["count"]["executed"] > before)
         secs, written = ([each[name] for each in seen] for name in ("secs", "written"))
-        print(
-            f"{keys:>11,} keys: filled at {keys / fill_secs:,.0f} a second; a checkpoint takes "
-            f"{median(secs) * 1000:.0f} ms (at most {max(secs) * 1000:.0f}) and writes "
-            f"{median(written) / 1000:,.0f} kB (at most {max(written) / 1000:,.0f}); the largest "
-            f"worker has {peak / 2**20:.0f} MB; flow resumes after "
-            f"{time.monotonic() - killed_at:.1f} s"
+        row(
+            keys,
+            round(keys / fill_secs),
+            f"{median(secs) * 1000:.0f} ({max(secs) * 1000:.0f})",
+            f"{median(written) / 1000:,.0f} ({max(written) / 1000:,.0f})",
+            round(peak / 2**20),
+            f"{time.monotonic() - killed_at:.1f}",
         )
 
 
 if __name__ == "__main__":
+    checkpoint = "A checkpoint, ms (at most)", "It writes, kB (at most)"
+    heading("Keys", "Filled a second", *checkpoint, "Largest worker, MB", "Flow resumes, s")
     for keys in map(int, sys.argv[1:] or [100_000, 1_000_000, 10_000_000]):
         measure(keys)

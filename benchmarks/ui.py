@@ -18,6 +18,7 @@ from contextlib import closing, suppress
 from pathlib import Path
 
 import msgspec
+from racing import heading, row
 
 from pystorm import Bolt, Spout, TopologyBuilder
 from pystorm.cluster.client import Client
@@ -169,10 +170,11 @@ def main():
         finally:
             for each in reversed(running):
                 each.kill()
-    print(f"{len(times['/'])} of each, in ms. The logs have 1 MiB and 1 GiB.\nmedian   p95   max")
+    heading("Path", "Median, ms", "p95", "Longest")
     for path, each in times.items():
         p95 = statistics.quantiles(each, n=20, method="inclusive")[-1]
-        print(f"{statistics.median(each):6.0f}{p95:6.0f}{max(each):6.0f}  {path}")
+        row(f"`{path}`", *map(round, (statistics.median(each), p95, max(each))))
+    print(f"\nEach was asked for {len(times['/'])} times. The logs have 1 MiB and 1 GiB.")
     sys.exit(max(map(max, times.values())) >= LIMIT_MS)
 
 

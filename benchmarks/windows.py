@@ -10,6 +10,8 @@ import argparse
 import os
 import tempfile
 
+from racing import heading, row
+
 from pystorm import (
     EventTime,
     JoinBolt,
@@ -132,9 +134,9 @@ if __name__ == "__main__":
     parser.add_argument("--only", default="")
     arguments = parser.parse_args()
     count, (overhead, _) = int(TUPLES * arguments.scale), measure(NoWindow(), 0, 1, 1)
-    print(f"{'':44}{'keys':>8}{'results':>10}{'µs a tuple':>12}")
+    heading("Bolt", "Keys", "Results", "µs a tuple")
     for name, bolt, keys, keys_last in cases():
         if arguments.only in name:
             secs, results = measure(bolt, count, keys, keys_last)
             micros = (secs - overhead) / count * 1e6
-            print(f"{name:44}{keys:8,}{results:10,}{micros:12.2f}", flush=True)
+            row(name, keys, results, f"{micros:.2f}")

@@ -12,6 +12,15 @@ from support import ROOT, lines_of, pystorm
 BENCHMARKS = ROOT / "benchmarks"
 
 
+def table_of(script, *arguments, **env):
+    """The rows below the heading."""
+    command = [sys.executable, script, *arguments]
+    output = subprocess.check_output(command, cwd=BENCHMARKS, env=os.environ | env, text=True)
+    heading, _, *rows = (line.strip("| ").split(" | ") for line in output.splitlines())
+    assert {len(row) for row in rows} == {len(heading)}
+    return rows
+
+
 def test_every_shape_delivers_what_it_should():
     command = [sys.executable, BENCHMARKS / "shapes.py", "--repeat", "1", "--scale", "0.002"]
 
@@ -48,17 +57,12 @@ def test_latency():
 
 
 def test_drpc():
-    command = [sys.executable, BENCHMARKS / "drpc.py", "--requests", "5", "--gap", "0"]
-
-    assert subprocess.check_output(command, text=True).count("p99") == 5
+    assert len(table_of("drpc.py", "--requests", "5", "--gap", "0")) == 5
 
 
 @pytest.mark.parametrize(("script", "lines"), [("state.py 1000", 1), ("async_calls.py 0.3", 6)])
 def test_scripts_print_their_figures(script, lines):
-    env = os.environ | {"BENCH_CHECKPOINTS": "1"}
-    output = subprocess.check_output([sys.executable, *script.split()], cwd=BENCHMARKS, env=env)
-
-    assert output.count(b" a second") == lines
+    assert len(table_of(*script.split(), BENCH_CHECKPOINTS="1")) == lines
 
 
 def test_hive(tmp_path):
