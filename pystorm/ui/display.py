@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import pairwise
+from unicodedata import east_asian_width
 
 NOTHING = "\N{EN DASH}"
 _SPANS = (60, 300, 900, 1800, 3600)
@@ -82,6 +83,16 @@ def shorten(text: str, most: int) -> str:
     return f"{text[: most - most // 3 - 1]}…{text[-(most // 3) :]}"
 
 
+def narrow(text: str, most: int) -> str:
+    """About as wide as `most` small letters. A drawing's text does not wrap."""
+
+    def width(shown: str) -> float:
+        return sum(1.6 if east_asian_width(c) in "WF" else 1 + c.isupper() / 3 for c in shown)
+
+    options = (shorten(text, length) for length in range(most, 0, -1))
+    return next(each for each in options if width(each) <= most)
+
+
 def project_paths(text: str) -> str:
     """The folder that a supervisor unpacks to would push a file's name and line out of sight."""
     return _BUNDLE_FOLDER.sub(r"\1", text)
@@ -148,6 +159,7 @@ FILTERS: dict[str, Callable[..., str]] = {
     "moment": moment,
     "plural": plural,
     "shorten": shorten,
+    "narrow": narrow,
     "paths": project_paths,
     "json": lambda value: json.dumps(value, ensure_ascii=False, default=str),
     # Live updates know a row by its id, in which there may be no space.

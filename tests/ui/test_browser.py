@@ -13,8 +13,9 @@ from playwright.sync_api import expect
 
 from browser import page as page
 from daemons import Cluster, Daemon, free_port
+from pystorm import TopologyBuilder
 from support import PYSTORM, pystorm, wait_for
-from ui_site import MARKUP, Site, fifty, marked, orders
+from ui_site import MARKUP, Absorb, Orders, Site, fifty, marked, orders
 
 
 @pytest.fixture
@@ -198,3 +199,29 @@ def test_fifty_components_stay_readable_and_read_only_offers_no_action(cluster, 
         page.locator(".graph a").last.focus()
         page.keyboard.press("Enter")
         expect(page.locator("#figures h2")).to_contain_text("Bolt step-")
+
+
+def test_spaces_and_wide_names_are_shown_as_they_are_and_stay_in_their_boxes(cluster, page):
+    class Measured(Absorb):
+        def initialize(self, conf, context):
+            self.metrics.gauge("seconds_spent_waiting_for_the_warehouse").set(1)
+
+    builder = TopologyBuilder()
+    builder.set_spout("orders", Orders())
+    builder.set_bolt("LARGE_ORDERS_BY_COUNTRY", Measured()).shuffle_grouping("orders")
+    cluster.submit("shop", builder.create_topology({"note": "a   b"}))
+    page.set_viewport_size({"width": 360, "height": 700})
+    with closing(Site(cluster)) as site:
+        page.goto(site.link())
+        page.locator("#pause").press("Control+Enter")  # It must not sign out.
+        click(page, "shop")
+        node = page.locator(".graph a").last
+        name, box = (node.locator(each).bounding_box() for each in (".name", ".box"))
+        assert name["x"] + name["width"] <= box["x"] + box["width"]
+
+        node.click()
+        expect(page.locator("#metrics")).to_be_visible()
+        assert fits(page)
+
+        page.goto(f"{site.url}/topology/shop/configuration")
+        assert '"a   b"' in page.locator("#settings").inner_text()

@@ -123,6 +123,8 @@ addEventListener("submit", (event) => {
   event.target.ariaBusy = "true";
 });
 addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) event.target.form?.requestSubmit();
+  const isSend = event.key === "Enter" && (event.ctrlKey || event.metaKey);
+  // The pause button is in the form that signs out.
+  if (isSend && event.target.closest("main")) event.target.form?.requestSubmit();
 });
 addEventListener("pageshow", () => [...document.forms].forEach((form) => (form.ariaBusy = null)));
