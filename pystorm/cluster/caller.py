@@ -144,7 +144,7 @@ class Caller:
         return pending.future
 
     def reroute(self) -> None:
-        """Look again now. A call that is sent to a worker just as it exits can only be failed."""
+        """Look again now, so that calls do not go to workers that are about to exit."""
         self._stale = True
         self._finder.wake()
 
