@@ -1,9 +1,11 @@
 """How a bolt's failures are retried."""
 
 import errno
+import re
 from dataclasses import dataclass
 from datetime import timedelta
 from itertools import islice
+from socket import gaierror
 from typing import Literal
 
 from pystorm.topology.errors import InvalidTopology
@@ -11,6 +13,10 @@ from pystorm.topology.errors import InvalidTopology
 _UNREACHABLE = {errno.ENETDOWN, errno.ENETUNREACH, errno.EHOSTDOWN, errno.EHOSTUNREACH}
 # Too many requests, bad gateway, unavailable, gateway timeout. A 500 may be the tuple's own fault.
 _COME_BACK_LATER = (429, 502, 503, 504)
+_NO_DATABASE = re.compile(
+    r"failed to resolve host|could not translate host name|Connection refused|No route to host"
+    r"|Network is unreachable|server closed the connection"
+)
 _MAX_CAUSES = 50
 
 
@@ -25,8 +31,8 @@ class Reject(Exception):
 class Retry:
     """Try a tuple `attempts` times in all, waiting `backoff` seconds and twice that each time.
 
-    Connection errors, timeouts, an HTTP client's 429, 502, 503 or 504, and the exception types in
-    `forever_on` spend no attempt.
+    Connection errors, failures to resolve a name, timeouts, an HTTP client's 429, 502, 503 or 504,
+    and the exception types in `forever_on` spend no attempt.
     """
 
     attempts: int = 5
@@ -57,9 +63,9 @@ class Retry:
     def is_outage(self, error: BaseException | None) -> bool:
         """Whether the error blames something outside the tuple, so that waiting may cure it."""
         # Client libraries wrap the socket's error in their own types, so follow the chain.
-        chain = [] if error is None else [error]
+        chain = [] if error is None or isinstance(error, Reject) else [error]
         for each in islice(chain, _MAX_CAUSES):
-            if isinstance(each, (ConnectionError, TimeoutError, *self.forever_on)):
+            if isinstance(each, (ConnectionError, TimeoutError, gaierror, *self.forever_on)):
                 return True
             if _is_unreachable(each) or _http_status(each) in _COME_BACK_LATER:
                 return True
@@ -71,7 +77,13 @@ class Retry:
 
 
 def _is_unreachable(error: BaseException) -> bool:
-    """When a host has several addresses and all fail, asyncio keeps only their errors' text."""
+    """For clients that drop the socket's error."""
+    kind = type(error).__name__
+    if kind == "OperationalError":  # psycopg's, which may as well be a wrong password.
+        return bool(_NO_DATABASE.search(str(error)))
+    if kind in ("ConnectionTimeout", "ClientConnectorDNSError"):  # psycopg's, and aiohttp's.
+        return True
+    # When a host has several addresses and all fail, asyncio keeps only their errors' text.
     return isinstance(error, OSError) and (
         error.errno in _UNREACHABLE or str(error).startswith("Multiple exceptions: ")
     )

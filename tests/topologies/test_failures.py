@@ -11,10 +11,12 @@ from contextlib import contextmanager
 from types import SimpleNamespace
 from urllib.error import HTTPError
 from urllib.parse import quote, quote_plus
+from urllib.request import ProxyHandler, build_opener
 
+import aiohttp
 import numpy
+import psycopg
 import pytest
-from aiohttp import ClientResponseError
 
 from pystorm import Bolt, PystormError, Reject, Retry, Secret, TopologyBuilder, TopologyFailed
 from pystorm.local import journal
@@ -158,12 +160,78 @@ def test_a_connection_error_among_several_is_an_outage():
     assert not Retry().is_outage(ExceptionGroup("", [KeyError(), OSError("No such user")]))
 
 
+async def get_with_aiohttp(resolver=None):
+    connector = aiohttp.TCPConnector(resolver=resolver or aiohttp.ThreadedResolver())
+    async with aiohttp.ClientSession(connector=connector) as session:
+        await session.get("http://localhost:1/")
+
+
+class LikeAiodns:
+    async def resolve(self, *arguments, **named):
+        raise OSError(None, "Timeout while contacting DNS servers")
+
+
+@pytest.mark.parametrize(
+    "connect",
+    [
+        lambda: socket.create_connection(("localhost", 1)),
+        lambda: build_opener(ProxyHandler({})).open("http://localhost:1/"),
+        lambda: asyncio.run(get_with_aiohttp()),
+        lambda: asyncio.run(get_with_aiohttp(LikeAiodns())),
+        lambda: psycopg.connect(host="localhost", port=1),
+    ],
+)
+def test_a_failure_to_resolve_a_name_spends_no_attempt(connect, monkeypatch):
+    def unresolved(*arguments, **named):
+        raise socket.gaierror(socket.EAI_AGAIN, "Temporary failure in name resolution")
+
+    tries = iter(range(3))
+
+    class Calls(Pass):
+        retry = Retry(attempts=1, backoff=0)
+
+        def process(self, tup):
+            if next(tries) < 2:
+                connect()
+            self.emit(tup.values)
+
+    monkeypatch.setattr(socket, "getaddrinfo", unresolved)
+    result = run(chain(numbers(1), Calls()), raise_errors=False)
+
+    assert (result["bolt1"], len(result.errors), result.dead_letters) == ([(0,)], 2, [])
+
+
+def test_a_database_that_is_down_is_an_outage_and_a_wrong_password_is_not():
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(psycopg.OperationalError) as refused:
+            psycopg.connect(host="127.0.0.1", port=deaf.getsockname()[1])
+
+    assert Retry().is_outage(refused.value)
+    assert not Retry().is_outage(psycopg.OperationalError("password authentication failed"))
+
+
+def test_a_row_that_is_rejected_for_a_connection_error_takes_no_others_with_it():
+    class Crawls(Bolt):
+        outputs = ["value"]
+        batch_size, batch_wait = 4, 5
+
+        def process_rows(self, rows):
+            if (2,) in rows:
+                raise Reject("no such site") from ConnectionRefusedError()
+            self.emit_rows(rows)
+
+    result = run(chain(numbers(4), Crawls()), raise_errors=False)
+
+    assert sorted(result["bolt1"]) == [(0,), (1,), (3,)]
+
+
 @pytest.mark.parametrize("status", [404, 429, 500, 502, 503, 504])
 def test_an_http_status_that_says_to_come_back_is_an_outage(status):
     as_httpx_has_it = RuntimeError()
     as_httpx_has_it.response = SimpleNamespace(status_code=status)
     errors = [
-        ClientResponseError(None, (), status=status),
+        aiohttp.ClientResponseError(None, (), status=status),
         HTTPError("/", status, "", {}, io.BytesIO()),
         as_httpx_has_it,
     ]
