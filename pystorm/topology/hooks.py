@@ -1,8 +1,11 @@
 """Finds out from a component's code which hooks it has, which are async, and what they call."""
 
-from collections.abc import Iterator
+import dis
+from collections.abc import Callable, Iterator
 from contextlib import suppress
-from inspect import getattr_static, iscoroutinefunction
+from functools import lru_cache
+from inspect import getattr_static, iscoroutinefunction, isfunction
+from itertools import pairwise
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
@@ -29,7 +32,7 @@ def mentions(kind: type, name: str) -> bool:
 
 
 def is_async(hook: Any) -> bool:
-    return iscoroutinefunction(hook) or any(map(iscoroutinefunction, _layers(hook)))
+    return iscoroutinefunction(hook) or any(map(iscoroutinefunction, _layers(hook, _may_hand_on)))
 
 
 def has_async_hook(component: Component) -> bool:
@@ -37,15 +40,32 @@ def has_async_hook(component: Component) -> bool:
     return any(is_async(getattr_static(component, hook, None)) for hook in hooks if hook[0] != "_")
 
 
-def _layers(method: Any) -> list[FunctionType]:
-    """A method's function, and those that decorators may have hidden behind it."""
+@lru_cache(maxsize=1024)
+def _may_hand_on(code: CodeType) -> bool:
+    """Whether a plain function may return the coroutine of one that it calls.
+
+    In doubt it may: a coroutine that no one awaits would lose its tuple in silence.
+    """
+    names = {*code.co_names, *code.co_freevars}
+    if {"asyncio", "run"} <= names or "run_until_complete" in names:
+        return False
+    return any(
+        then.opname == "RETURN_VALUE" and (made.opname != "LOAD_CONST" or then.is_jump_target)
+        for made, then in pairwise(dis.get_instructions(code))
+    )
+
+
+def _layers(method: Any, opens: Callable[[CodeType], bool] = bool) -> list[FunctionType]:
+    """A method's function, and those that decorators may have hidden behind one that `opens`."""
     found: list[FunctionType] = []
-    todo = [getattr_static(method, "__wrapped__", None), method]
+    todo = [method if isfunction(method) else getattr_static(method, "__wrapped__", method)]
     while todo:
         each = todo.pop()
         each = each.__func__ if isinstance(each, MethodType) else each
         if isinstance(each, FunctionType) and each not in found:
             found.append(each)
+            if not opens(each.__code__):
+                continue
             todo.append(vars(each).get("__wrapped__"))
             for cell in each.__closure__ or ():
                 with suppress(ValueError):  # The variable has no value yet.

@@ -1,7 +1,9 @@
 """How finite topologies end, with held tuples and with cycles."""
 
+import asyncio
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from functools import wraps
 
 import pytest
 
@@ -280,6 +282,29 @@ def test_a_decorated_async_hook_is_run_to_its_end():
             self.emit(tup.values)
 
     assert run(chain(numbers(2), Traced()))["bolt1"] == [(0,), (1,)]
+
+
+def test_a_plain_hook_may_run_an_async_function_that_it_closes_over():
+    async def double(value):
+        return 2 * value
+
+    def run_it(coroutine):
+        return asyncio.run(coroutine)
+
+    def blocking(method):
+        return wraps(method)(lambda *arguments: asyncio.run(method(*arguments)))
+
+    class Doubles(Pass):
+        @traced
+        def process(self, tup):
+            self.emit([run_it(double(tup.values[0]))])
+
+    class Blocks(Pass):
+        @blocking
+        async def process(self, tup):
+            self.emit(tup.values)
+
+    assert run(chain(numbers(2), Doubles(), Blocks()))["bolt2"] == [(0,), (2,)]
 
 
 def test_a_decorated_spout_is_known_to_be_finite():
