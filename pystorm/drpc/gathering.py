@@ -9,13 +9,14 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterable, Mapping, Sequence
 from copy import copy
 from dataclasses import dataclass, field
-from inspect import iscoroutinefunction
+from inspect import iscoroutine
 from typing import Any, NamedTuple
 
+from pystorm.topology.columns import checked_columns
 from pystorm.topology.components import BATCH_HOOKS, DEFAULT_STREAM, Bolt, Stream
 from pystorm.topology.context import Context
 from pystorm.topology.errors import EmitError, InvalidTopology
-from pystorm.topology.hooks import defines
+from pystorm.topology.hooks import defines, is_async
 from pystorm.topology.tuples import Tuple
 
 COUNTS = "drpc-counts"
@@ -107,8 +108,13 @@ class _Counting(Bolt):
         for row in rows:
             self.emit(row, stream, anchors)
 
-    def emit_columns(self, columns: Any, *options: Any, **named: Any) -> None:
-        self.emit_rows(zip(*columns, strict=True), *options, **named)
+    def emit_columns(self, columns: Any, stream: Any = None, *options: Any, **named: Any) -> None:
+        if not self._drpc_counts(stream):
+            super().emit_columns(columns, stream, *options, **named)
+            return
+        fields = self.context["stream->outputfields"].get(DEFAULT_STREAM)
+        lists = checked_columns(self.context["componentid"], columns, DEFAULT_STREAM, fields)
+        self.emit_rows(zip(*lists, strict=True), stream, *options, **named)
 
     def emit_groups(self, groups: Any, stream: str | None = None) -> None:
         for anchors, rows in groups:
@@ -175,14 +181,14 @@ def _involved(context: Context, bolt: Neighbour | None) -> Sequence[int | None]:
 
 class _AsyncInitialize(_Counting):
     async def initialize(self, conf: Mapping[str, Any], context: Context) -> None:
-        await super().initialize(conf, context)
+        if iscoroutine(result := super().initialize(conf, context)):
+            await result
 
 
 class _AsyncProcess(_Counting):
     async def process(self, tup: Tuple) -> None:
         for call, argument in self._drpc_calls(tup):
-            result = call(argument)
-            if iscoroutinefunction(call):
+            if iscoroutine(result := call(argument)):
                 await result
 
 
@@ -194,11 +200,11 @@ def counting(id: str, bolt: Bolt, source: Neighbour | None, next: Neighbour | No
             "when `process` returns: use no batch hook, and leave auto_ack on."
         )
     for hook in ("start_request", "finish_request"):
-        if iscoroutinefunction(getattr(bolt, hook, None)) and isinstance(bolt, RequestBolt):
+        if is_async(getattr(bolt, hook, None)) and isinstance(bolt, RequestBolt):
             raise InvalidTopology(f"{hook} of {id!r} cannot be async. Wait in `process` instead.")
     own = type(bolt)
     variants = {_AsyncInitialize: bolt.initialize, _AsyncProcess: bolt.process}
-    front = [variant for variant, hook in variants.items() if iscoroutinefunction(hook)]
+    front = [variant for variant, hook in variants.items() if is_async(hook)]
     members = {"_drpc_source": source, "_drpc_next": next, "__module__": own.__module__}
     wrapped = copy(bolt)
     wrapped.__class__ = type(own.__name__, (*front, _Counting, own), members)

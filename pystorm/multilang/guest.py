@@ -20,6 +20,7 @@ from typing import IO, Any, NoReturn
 
 from pystorm.multilang.hosted_io import Inlet, LogStream, Outlet, StormHandler, printable
 from pystorm.multilang.wire import FINISH_KEY, Garbage, StormWentAwayError
+from pystorm.topology.columns import checked_columns
 from pystorm.topology.components import BATCH_HOOKS, DEFAULT_STREAM, Bolt, Spout
 from pystorm.topology.context import Context, SharedObjects
 from pystorm.topology.errors import EmitError, PystormError
@@ -115,14 +116,15 @@ class Guest:
         raise NotImplementedError
 
     def _rows_of(self, is_arrow: bool, batch: Any, stream: str | None) -> Iterable[Any]:
+        context, stream = self.component.context or {}, stream or DEFAULT_STREAM
+        fields = context.get("stream->outputfields", {}).get(stream)
         if is_arrow:
             import pyarrow
 
             table = pyarrow.table(batch)
-            declared = (self.component.context or {}).get("stream->outputfields", {})
-            fields = declared.get(stream or DEFAULT_STREAM, table.column_names)
-            batch = [table[field].to_pylist() for field in fields]
-        return zip(*batch, strict=True)
+            batch = [table[field].to_pylist() for field in fields or table.column_names]
+        who = context.get("componentid") or type(self.component).__name__
+        return zip(*checked_columns(who, batch, stream, fields), strict=True)
 
     def failed(self, error: Exception, fatal: bool) -> None:
         raise NotImplementedError

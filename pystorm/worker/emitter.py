@@ -10,7 +10,7 @@ import random
 import threading
 from abc import ABC, abstractmethod
 from collections import deque
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from time import sleep
 from typing import Any, Final
@@ -21,12 +21,12 @@ from pystorm.engine.capture import Capture, OutStream
 from pystorm.engine.frames import Credit, Mail
 from pystorm.engine.outbox import Outbox
 from pystorm.engine.tally import Tally
+from pystorm.topology.columns import checked_columns
 from pystorm.topology.components import DEFAULT_STREAM, Component
 from pystorm.topology.errors import EmitError
 from pystorm.topology.hooks import defines
 from pystorm.topology.settings import read_settings, with_defaults
 from pystorm.topology.tuples import values_class
-from pystorm.topology.vouched import Vouched
 from pystorm.worker.bell import Bell
 from pystorm.worker.fast_emit import Cursor, FastEmit, Form
 from pystorm.worker.host import Host, Stopping
@@ -196,13 +196,8 @@ class Emitter(ABC):
 
         Returns how many there were.
         """
-        lists = self._as_lists(out, columns)
-        if len(lists) != out.width or len(counts := set(map(len, lists))) != 1:
-            raise EmitError(
-                f"{self.me.id!r} emitted columns of {list(map(len, lists))} values, but stream "
-                f"{out.name!r} has the fields {list(out.fields)}. Give one each, of one length."
-            )
-        count = self.checked_count(counts.pop(), roots)
+        lists = checked_columns(self.me.id, columns, out.name, out.fields)
+        count = self.checked_count(len(lists[0]), roots)
         if count and self._takes_blocks(out) and (frozen := self.capture.freeze_columns(lists)):
             self.effect(
                 self._add_block, Block(out.name, frozen, roots or [root], one_root=not roots)
@@ -210,15 +205,6 @@ class Emitter(ABC):
         elif count:
             self.put_rows(out, list(zip(*lists, strict=True)), roots or [root] * count)
         return count
-
-    def _as_lists(self, out: OutStream, columns: Any) -> list[list[Any]]:
-        given = list(columns)
-        if isinstance(columns, Mapping) or any(isinstance(each, str | bytes) for each in given):
-            raise EmitError(
-                f"{self.me.id!r} emitted a dict or text as columns. Pass a list that holds a list "
-                f"of values for each of {list(out.fields)}."
-            )
-        return [column if type(column) is Vouched else list(column) for column in given]
 
     def put_arrow(self, out: OutStream, given: Any, roots: Sequence[Any] | None, root: Any) -> int:
         from pystorm.engine import arrow

@@ -172,6 +172,26 @@ def test_an_emit_without_the_id_fails_the_request_with_the_fix(cluster):
     assert "first field must be the id" in refusal(cluster.drpc, "f", timeout=20).message
 
 
+def test_a_dict_is_not_taken_for_columns(cluster):
+    class Mistaken(Split):
+        def process(self, tup):
+            self.emit_columns({"id": [tup.values.request], "value": [1]})
+
+    cluster.submit("test", linear(Mistaken()))
+    assert "a dict or text as columns" in refusal(cluster.drpc, "f", timeout=20).message
+
+
+def test_a_decorated_async_hook_is_awaited(cluster):
+    def traced(method):
+        return lambda *arguments: method(*arguments)
+
+    class Traced(SlowRepeat):
+        initialize, process = traced(SlowRepeat.initialize), traced(SlowRepeat.process)
+
+    cluster.submit("test", linear(Split(), Traced()))
+    assert cluster.drpc("f", "[1, 2, 3]") == "[1,2,2]"
+
+
 def test_what_could_not_work_is_refused_when_built():
     class Holds(Split):
         auto_ack = False

@@ -82,6 +82,16 @@ def test_a_spout_emits_batches(converse, call):
     assert said == [emit([1], id="id"), SYNC]
 
 
+@pytest.mark.parametrize(
+    ("columns", "words"), [("{'n': [1]}", "a dict or text"), ("[[1, 2], [3]]", "of one length")]
+)
+def test_bad_columns_are_refused_whole(converse, columns, words):
+    said, _ = converse("Bolt", f"def process(self, tup): self.emit_columns({columns})", tup())
+
+    assert [each["command"] for each in said] == ["error", "fail"]
+    assert words in said[0]["msg"]
+
+
 def test_a_heartbeat_gets_only_sync(converse):
     assert converse("Bolt", "pass", HEARTBEAT)[0] == [SYNC]
 
