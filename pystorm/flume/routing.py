@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple, Self
 
 from pystorm.flume.channels.channel import Channel, Full
-from pystorm.flume.channels.memory import MemoryChannel
 from pystorm.flume.events import Events
 from pystorm.flume.outlet import Letters, Outlet, Receipt, Refused, events_in, letters_of
 from pystorm.flume.selectors import Selector
@@ -42,7 +41,7 @@ class ChannelOutlet(Outlet):
         self._waiting = deque[tuple[_Put | Letters, Receipt]]()
         self._waiting_since: float | None = None
         self._pushing = threading.Lock()
-        self._in_memory = all(isinstance(each, MemoryChannel) for each in channels.values())
+        self._in_memory = all(each.in_memory for each in channels.values())
         self.started = self._paused = False
         self._dropping: dict[Channel, float] = {}
         """Optional channels whose last put failed, and when that was last told."""

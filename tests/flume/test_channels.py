@@ -84,6 +84,17 @@ def test_a_commit_lets_a_waiting_put_in(make):
     assert emptied(channel) == [b"b"]
 
 
+def test_a_sink_finds_waiting_puts_in_memory_as_soon_as_it_has_committed():
+    channel = MemoryChannel(capacity=1)
+    put(channel, b"first")
+    with ThreadPoolExecutor() as pool:
+        for count, body in enumerate(numbered(3), 1):
+            pool.submit(put, channel, body, wait_secs=10)
+            wait_for(lambda count=count: len(channel._puts) == count)
+
+        assert emptied(channel) == [b"first", *numbered(3)]
+
+
 def test_bytes_and_headers_come_out_as_they_went_in(make):
     channel = make()
     batches = (

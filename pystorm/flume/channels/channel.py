@@ -33,6 +33,14 @@ class Taken:
     events: Events
 
 
+@dataclass(eq=False)
+class _Put:
+    events: Events
+    receipt: Receipt | None
+    has_room: bool = False
+    queued: bool = False
+
+
 class Full(Refused):
     """Only a sink's commit makes room."""
 
@@ -42,6 +50,7 @@ class Channel:
 
     transaction_capacity: int
     """In a subclass, the default."""
+    in_memory = False
 
     def __init__(self, capacity: int, transaction_capacity: int | None, keep_alive: float) -> None:
         if transaction_capacity is not None and transaction_capacity > capacity:
@@ -61,6 +70,7 @@ class Channel:
         self._changed = threading.Condition(threading.Lock())
         self._ready = deque[Piece]()
         self._taken: list[Taken] = []
+        self._puts: list[_Put] = []
         self._place = 0
         self._overfills = self._closed = False
 
@@ -74,12 +84,16 @@ class Channel:
         self, events: Events, wait_secs: float, receipt: Receipt | None = None, source: str = ""
     ) -> None:
         """Raises `Refused`. The `receipt` counts the events while a crash would lose them."""
+        put = _Put(events, receipt)
         with self._changed:
-            if not self._changed.wait_for(lambda: self._overfills or self._fits(events), wait_secs):
-                raise Full(f"Channel {self.name!r} is full. Its sinks are slow or failing.")
-            self._occupy(events, 1)
+            self._puts.append(put)
+            self._changed.wait_for(lambda: self._admit(put), wait_secs)
+            self._puts.remove(put)
+        if not put.has_room:
+            raise Full(f"Channel {self.name!r} is full. Its sinks are slow or failing.")
         try:
-            self._store(events, receipt)
+            if not put.queued:
+                self._store(events, receipt)
         except BaseException:
             with self._changed:
                 self._occupy(events, -1)
@@ -134,6 +148,9 @@ class Channel:
             self._occupy(taken.events, -1)
             self._delivered += len(taken.events)
             self._forget(taken.pieces)
+            # The sink can then go straight on, and need not sleep until a waiting thread has run.
+            for put in self._puts:
+                self._admit(put)
             self._changed.notify_all()
         release(taken.pieces)
         _tell(self.on_room)
@@ -165,6 +182,14 @@ class Channel:
             self._closed = self._overfills = True
             self._changed.notify_all()
 
+    def _admit(self, put: _Put) -> bool:
+        if not put.has_room and (self._overfills or self._fits(put.events)):
+            self._occupy(put.events, 1)
+            put.has_room, put.queued = True, self.in_memory and not self._closed
+            if put.queued:
+                self._queue(put.events, put.receipt)
+        return put.has_room
+
     def _fits(self, events: Events) -> bool:
         return self.size + len(events) <= self.capacity
 
@@ -176,10 +201,13 @@ class Channel:
         with self._changed:
             if self._closed:
                 raise Refused("The agent is stopping.")
-            if receipt:
-                receipt.add(len(events))
-            self._ready.append(Piece(self._place, 0, len(events), events, receipt))
-            self._place += len(events)
+            self._queue(events, receipt)
+
+    def _queue(self, events: Events, receipt: Receipt | None) -> None:
+        if receipt:
+            receipt.add(len(events))
+        self._ready.append(Piece(self._place, 0, len(events), events, receipt))
+        self._place += len(events)
 
     def _load(self, most: int) -> None:
         """Have so many events ready, if there are."""

@@ -14,6 +14,7 @@ class MemoryChannel(Channel):
         header_percent=Key("byteCapacityBufferPercentage", whole(0, 99)),
     )
     transaction_capacity = 100
+    in_memory = True
 
     def __init__(
         self,
@@ -30,9 +31,9 @@ class MemoryChannel(Channel):
 
     def _fits(self, events: Events) -> bool:
         # An empty channel takes any put, which would otherwise block its source for ever.
-        if self._most_bytes and self.size and self._bytes + _bytes(events) > self._most_bytes:
-            return False
-        return super()._fits(events)
+        return super()._fits(events) and not (
+            self._most_bytes and self.size and self._bytes + _bytes(events) > self._most_bytes
+        )
 
     def _occupy(self, events: Events, sign: int) -> None:
         super()._occupy(events, sign)
