@@ -70,6 +70,16 @@ def test_a_file_that_cannot_be_read_holds_up_no_other(tmp_path, folder, caplog):
     assert kept.bodies == [b"line"] and "loop cannot be read" in caplog.text
 
 
+@pytest.mark.parametrize(("millis", "secs"), [(20, 0.02), (5000, 0.25)])
+def test_max_backoff_sleep_shortens_the_rests(tmp_path, monkeypatch, millis, secs):
+    rests = []
+    monkeypatch.setattr(TaildirSource, "read", lambda it: rests.append(it.longest_rest_secs))
+    with collecting(tmp_path, tailing(tmp_path / "app.log", maxBackoffSleep=millis)):
+        wait_for(lambda: rests)
+
+    assert rests[0] == secs
+
+
 def test_a_position_waits_for_the_sink(tmp_path):
     log, saved = tmp_path / "app.log", tmp_path / "positions.json"
     log.write_bytes(b"one\n")

@@ -47,7 +47,8 @@ class TaildirSource(Source):
         batch_size=Key("batchSize", keys.positive),
         idle_timeout=Key("idleTimeout", keys.millis),
         write_pos_interval=Key("writePosInterval", keys.millis),
-        tuning="cachePatternMatching maxBatchCount backoffSleepIncrement maxBackoffSleep",
+        longest_rest=Key("maxBackoffSleep", keys.millis),
+        tuning="cachePatternMatching maxBatchCount backoffSleepIncrement",
     )
     rereads = True
 
@@ -64,7 +65,9 @@ class TaildirSource(Source):
         batch_size: int = 100,
         idle_timeout: float = 120.0,
         write_pos_interval: float = 3.0,
+        longest_rest: float = Source.idle_secs,
     ) -> None:
+        self.idle_secs = min(longest_rest, Source.idle_secs)
         self._groups = _groups(groups, filegroups, headers or {})
         self._position_file = position_file
         self._skip_to_end = skip_to_end
