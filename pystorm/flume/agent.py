@@ -186,16 +186,12 @@ class Agent:
             return self._save(final=True)
 
     def _channel(self, part: Part) -> Channel:
-        """Flume keeps a memory channel small as a crash loses it, and never syncs a file. Where a
-        crash loses nothing and no size is set, there is room to sync for many events at once."""
+        """Flume keeps a memory channel small as a crash loses it. Where a crash loses nothing and
+        no size is set, there is room to put, and to sync, many events at once."""
         sources = [self.plan.sources[name].source.factory for name in self._feeding(part.name)]
-        sinks = [
-            each.sink.factory for each in self.plan.sinks.values() if each.channel == part.name
-        ]
-        roomy = (
-            (part.type, part.arguments, len(sinks)) == ("memory", {}, 1)
-            and getattr(sinks[0], "syncs", False)
-            and all(getattr(source, "rereads", False) for source in sources)
+        sinks = sum(each.channel == part.name for each in self.plan.sinks.values())
+        roomy = (part.type, part.arguments, sinks) == ("memory", {}, 1) and all(
+            getattr(source, "rereads", False) for source in sources
         )
         channel: Channel = part.build(**_ROOMY if roomy else {})
         return channel

@@ -21,8 +21,6 @@ class Sink(Bolt):
     """The hooks all run on one thread. An input with no `headers` field has none."""
 
     batch_size: int = 100
-    syncs = False
-    """Each batch costs it a sync."""
     retry = Retry(forever_on=(Exception,))
     inlet: "Inlet | None" = None
     """An agent sets this on the template."""

@@ -384,6 +384,7 @@ def test_an_event_that_is_too_large_for_a_tuple_is_a_dead_letter(cluster):
     ("more", "capacity"),
     [
         ([], 20_000),
+        (["sinks.k.type = avro", "sinks.k.hostname = 127.0.0.1", "sinks.k.port = 1"], 20_000),
         (["channels.c.capacity = 100"], 100),
         (["sources = r n", "sources.n.type = netcat", "sources.n.port = 1"], 100),
         (["sinks = k n", "sinks.n.type = null"], 100),

@@ -91,7 +91,6 @@ class BucketSink(Sink):
     rules: Rules
     layout: Layout
     in_use_prefix = in_use_suffix = ""
-    syncs = True
 
     def places(self) -> Places:
         raise NotImplementedError
