@@ -59,6 +59,8 @@ class _Line:
     socket: zmq.Socket[bytes]
     monitor: zmq.Socket[bytes]
     connected: bool = False
+    known: bool = False
+    """The worker has answered a greeting. Only then does it get calls."""
     cut: bool = False
 
 
@@ -163,17 +165,12 @@ class Caller:
         for _ in range(len(targets)):
             targets.rotate(-1)
             target = targets[0]
-            if (line := self._lines.get(target.place)) and line.connected:
-                ticket, left = (
-                    f"{self._origin}/{number}",
-                    pending.began + pending.secs - monotonic(),
-                )
-                call = msgspec.msgpack.encode(Call(ticket, target.task, pending.payload, left))
-                envelope = Envelope(0, target.place, 0, 0, False, False, [], call=call)
-                with suppress(zmq.Again):
-                    line.socket.send(encode_envelope(envelope), zmq.NOBLOCK)
+            if (line := self._lines.get(target.place)) and line.known:
+                left = pending.began + pending.secs - monotonic()
+                call = Call(f"{self._origin}/{number}", target.task, pending.payload, left)
+                if _post(line, target.place, call):
                     pending.target, pending.number = target, number
-                    self._sent[ticket] = pending
+                    self._sent[call.ticket] = pending
                     return True
         return False
 
@@ -244,8 +241,12 @@ class Caller:
         origin, _, last = answer.ticket.rpartition("/")
         if origin != self._origin:
             return  # It is for an earlier server on this port.
-        if answer.verdict is Verdict.LEFT and answer.place is not None:
+        if answer.verdict is Verdict.LEFT:
             self._part_with(answer.place, int(last))
+        elif answer.verdict is Verdict.HERE:
+            if line := self._lines.get(answer.place):
+                line.known = line.connected
+                self._send_waiting()
         elif answer.verdict is Verdict.LOST:
             lost = (
                 each
@@ -267,7 +268,7 @@ class Caller:
 
     def _part_with(self, place: int, last_read: int) -> None:
         if line := self._lines.get(place):
-            line.connected, line.cut = False, True
+            line.connected, line.known, line.cut = False, False, True
         for ticket, pending in list(self._sent.items()):
             if pending.target and pending.target.place == place and pending.number > last_read:
                 del self._sent[ticket]
@@ -287,6 +288,8 @@ class Caller:
                 for each in self._sent.values():
                     if each.target and each.target.place == place:
                         each.lost_at = min(each.lost_at, monotonic() + _LAST_WORDS_SECS)
+            elif line.connected and not line.known:
+                _post(line, place, Call(f"{self._origin}/{next(self._numbers)}", 0, None, 0))
         if self._rewire:
             self._rewire = False
             for place in targets.keys() - self._lines.keys():
@@ -313,3 +316,12 @@ class Caller:
                 what = "No worker took it" if pending in self._waiting else "No answer came"
                 message = f"{what} within {pending.secs:g} s."
                 self._fail([pending], DRPCError.SERVER_TIMEOUT, message)
+
+
+def _post(line: _Line, place: int, call: Call) -> bool:
+    envelope = Envelope(0, place, 0, 0, False, False, [], call=msgspec.msgpack.encode(call))
+    try:
+        line.socket.send(encode_envelope(envelope), zmq.NOBLOCK)
+    except zmq.Again:
+        return False
+    return True

@@ -42,7 +42,7 @@ class Call(Struct, array_like=True):
     ticket: str
     task: int
     payload: Any
-    """Text is a DRPC argument, and bytes are a signal."""
+    """Text is a DRPC argument, bytes are a signal, and None is a greeting to the worker."""
     secs: float
     """How much longer the caller waits."""
 
@@ -56,6 +56,8 @@ class Verdict(IntEnum):
     """Nor will any earlier call to the same task be answered."""
     LEFT = 4
     """The worker has stopped listening, and no task has seen any later call to it."""
+    HERE = 5
+    """To a greeting. The worker now knows the caller, and will say when it has left."""
 
 
 class Answer(Struct, array_like=True):
@@ -64,8 +66,8 @@ class Answer(Struct, array_like=True):
     text: str = ""
     target: tuple[int, int] | None = None
     """With `LOST`, the place and the task: the ticket's own call may have been answered."""
-    place: int | None = None
-    """With `LEFT`, the worker's."""
+    place: int = 0
+    """With `LEFT` and `HERE`, the worker's."""
 
 
 def make_origin(address: str, nonce: str, keys: "Keys | None") -> str:

@@ -83,7 +83,9 @@ class Desk:
             if place == self._place:
                 self._last_heard[origin_of(call.ticket)] = call.ticket
             is_signal = isinstance(call.payload, bytes)
-            if task and is_signal and not task.host.stopping and len(task.signals) < _MAX_SIGNALS:
+            if call.payload is None and place == self._place:
+                self._send(Answer(call.ticket, Verdict.HERE, place=place))
+            elif task and is_signal and not task.host.stopping and len(task.signals) < _MAX_SIGNALS:
                 task.signals.append(call.payload)
                 self._send(Answer(call.ticket, Verdict.DONE))
             elif task and not is_signal and task.host.phase is Phase.ACTIVE:

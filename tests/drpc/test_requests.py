@@ -259,6 +259,27 @@ def test_only_what_a_leaving_worker_never_read_is_sent_again(cluster, pool, monk
     assert taken.result(30).error == "FAILED_REQUEST"
 
 
+def test_a_worker_that_leaves_before_it_has_read_anything_costs_no_request(
+    cluster, pool, monkeypatch
+):
+    unread, workers, receive = Event(), {}, Links.receive
+
+    def deaf_if_first(links):
+        if workers.setdefault("first", links) is not links:
+            receive(links)
+        elif links._inbox.poll(1):
+            unread.set()
+
+    monkeypatch.setattr(Links, "receive", deaf_if_first)
+    cluster.submit("test", exclamation())
+    asked = pool.submit(cluster.drpc, "exclaim", "early")
+    wait_for(unread.is_set)
+
+    cluster.submit("test", exclamation(), replace=True)
+
+    assert asked.result(30) == "early!!!"
+
+
 def test_a_run_of_bad_requests_slows_no_caller(cluster):
     cluster.submit("test", exclamation())
     for number in range(60):
