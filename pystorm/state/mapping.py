@@ -30,6 +30,7 @@ class Traces(Protocol):
 class State(MutableMapping[Any, Any]):
     __slots__ = (
         "_deleted",
+        "_fleeting",
         "_now",
         "_recent",
         "_to_pop",
@@ -46,6 +47,8 @@ class State(MutableMapping[Any, Any]):
         self._now = now
         self._recent: dict[Any, Any] = {}
         self._deleted: list[Any] = []
+        self._fleeting: list[Any] = []
+        """Deleted before the table heard of them. They stay in `_recent` until it is vetted."""
         self._to_pop: Iterator[Any] = iter(())
         self._vetted = 0
         self.careful = False
@@ -88,16 +91,12 @@ class State(MutableMapping[Any, Any]):
     def discard(self, key: Any) -> bool:
         """Returns whether it was there."""
         recent = self._recent
-        value = recent.get(key, _UNCHANGED)
-        if value is GONE or (value is _UNCHANGED and self.table.get(key) is GONE):
+        is_saved = self.table.get(key) is not GONE
+        if recent.get(key, None if is_saved else GONE) is GONE:
             return False
         self._traces.traced = True
-        # Vetting goes by places in `recent`, which must not shift under it.
-        if value is not _UNCHANGED and not self.vet and self.table.get(key) is GONE:
-            del recent[key]
-        else:
-            recent[key] = GONE
-            self._deleted.append(key)
+        recent[key] = GONE
+        (self._deleted if is_saved else self._fleeting).append(key)
         return True
 
     def setdefault(self, key: Any, default: Any = None) -> Any:
@@ -177,6 +176,7 @@ class State(MutableMapping[Any, Any]):
     def undo(self) -> None:
         self._recent.clear()
         self._deleted.clear()
+        self._fleeting.clear()
         self._vetted = 0
 
     def settle(self) -> None:
@@ -201,10 +201,14 @@ class State(MutableMapping[Any, Any]):
         if self.vet and len(recent) > self._vetted:
             added = islice(reversed(recent), len(recent) - self._vetted)
             keys = list(filterfalse(self.table.hot.__contains__, added))
-            if self._deleted:
+            if self._deleted or self._fleeting:
                 keys = [key for key in keys if recent[key] is not GONE]
             if keys:
                 self.vet(keys)
+        for key in self._fleeting:
+            if recent.get(key) is GONE:
+                del recent[key]
+        self._fleeting.clear()
         self._vetted = len(recent)
 
     def _read(self, key: Any) -> Any:
