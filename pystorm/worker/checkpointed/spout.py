@@ -18,6 +18,7 @@ from pystorm.engine.roots import MAX_BATCH
 from pystorm.engine.values import pack, unpack
 from pystorm.engine.watermarks import Mark
 from pystorm.state.dead_letters import DeadLetter, FileName, Owner
+from pystorm.topology.columns import checked_columns
 from pystorm.topology.context import Context
 from pystorm.topology.errors import EmitError, Halt, PystormError
 from pystorm.topology.hooks import defines
@@ -88,7 +89,7 @@ class CheckpointedSpout(Member, SourceTask):
     def put_columns(self, out: OutStream, columns: Any, roots: Any, root: Any) -> int:
         if not (self._time and self._time.calls_function and self._takes_blocks(out)):
             return super().put_columns(out, columns, roots, root)
-        given = self._as_lists(out, columns)
+        given = checked_columns(self.me.id, columns, out.name, out.fields)
         with self.lock:
             self.seal()
             count = super().put_columns(out, given, roots, root)
