@@ -3,9 +3,11 @@
 import threading
 import time
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import TYPE_CHECKING, Self
 
-from pystorm.flume.channels.channel import Channel
+from pystorm.flume.channels.channel import Channel, Taken
+from pystorm.flume.events import Events
 from pystorm.flume.groups import Processor, Turns
 from pystorm.flume.outlet import Letters
 from pystorm.flume.trouble import Trouble
@@ -27,7 +29,7 @@ class Group:
 
     def whose_turn(self, now: float) -> "Inlet | None":
         with self.lock:
-            name = self.turns.whose(now, lambda name: self.inlets[name].channel.has_events)
+            name = self.turns.whose(now, lambda name: self.inlets[name].has_events)
         return self.inlets[name] if name else None
 
 
@@ -39,6 +41,7 @@ class Inlet:
         self.closed = threading.Event()
         self.closed.set()
         self._sink: Sink | None = None
+        self._ahead: Taken | None = None
         channel.on_events.append(self._wake)
 
     def __deepcopy__(self, memo: object) -> Self:
@@ -46,9 +49,22 @@ class Inlet:
 
     def attach(self, sink: "Sink") -> None:
         self._sink = sink
+        self._most = min(sink.batch_size, self.channel.transaction_capacity)
         self.closed.clear()
         self._trouble = Trouble(sink, f"Sink {self.name!r}", "Its events stay in the channel.")
         self._tick_trouble = Trouble(sink, f"Sink {self.name!r}", "It goes on trying.")
+
+    @property
+    def has_events(self) -> bool:
+        return self._ahead is not None or self.channel.has_events
+
+    def take_ahead(self) -> Events | None:
+        """Once in a `deliver`: the batch that follows if this one succeeds, if a full one waits."""
+        if len(self._group.inlets) == 1 and self.channel.size >= 2 * self._most:
+            # It must not fail the batch in flight. The next take meets the same error.
+            with suppress(OSError, PystormError):
+                self._ahead = self.channel.take(self._most)
+        return self._ahead.events if self._ahead else None
 
     def stop(self) -> None:
         """Have the sink closed, after the batch in hand."""
@@ -81,6 +97,7 @@ class Inlet:
 
     def close(self) -> None:
         sink, self._sink = self._sink, None
+        self._give_back()
         try:
             if sink:
                 sink.close()
@@ -91,9 +108,15 @@ class Inlet:
         if sink := self._sink:
             sink.wake()
 
+    def _give_back(self) -> None:
+        ahead, self._ahead = self._ahead, None
+        if ahead:
+            self.channel.rollback(ahead)
+
     def _transact(self, sink: "Sink") -> None:
         channel, group = self.channel, self._group
-        if not (taken := channel.take(min(sink.batch_size, channel.transaction_capacity))):
+        taken, self._ahead = self._ahead or channel.take(self._most), None
+        if not taken:
             with group.lock:
                 group.turns.passed()
             return
@@ -102,6 +125,7 @@ class Inlet:
             self._keep(sink, sink.transact(taken.events))
         except Exception as error:
             channel.rollback(taken)
+            self._give_back()
             with group.lock:
                 group.turns.failed(time.monotonic())
             self._trouble.met(error)

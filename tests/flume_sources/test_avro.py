@@ -13,11 +13,12 @@ import psutil
 import pytest
 
 from daemons import free_port
-from flume_agents import AgentProcess, agent_text, running
+from flume_agents import AgentProcess, Script, agent_text, numbered, running
 from flume_ends import agent_keys, collecting, connect, rest_of
 from flume_peer import Flume
 from pystorm.flume.avro.binary import Reader, long, sized
-from pystorm.flume.avro.calls import HASH, PROTOCOL
+from pystorm.flume.avro.calls import HASH, PROTOCOL, Responder
+from pystorm.flume.avro.frames import Framer
 from pystorm.flume.events import Events
 from pystorm.flume.sinks import avro as sink_module
 from pystorm.flume.sinks.avro import AvroSink
@@ -89,6 +90,43 @@ def test_the_sink_outlasts_its_collector(tmp_path, caplog):
         wait_for(lambda: runner.agent.channels["c"].size == 0)
 
     assert batches == [[b"e%d" % n, b"e%d" % (n + 1)] for n in (0, 0, 2, 4, 6, 8)]
+
+
+@pytest.mark.parametrize("kind", ["memory", "file"])
+@pytest.mark.parametrize("compression", ["none", "deflate"])
+def test_a_batch_that_is_encoded_ahead_overtakes_no_refused_one(tmp_path, kind, compression):
+    port, batches = free_port(), []
+    sink = {"type": "avro", "hostname": "127.0.0.1", "port": port, "batch-size": 2}
+    sink["compression-type"] = compression
+    keys = agent_keys({"type": "avro", "port": 1}, {"type": kind}, sink)
+
+    def serve(connection, *answers):
+        framer, answers = Framer(1 if compression == "deflate" else None), list(answers)
+
+        def commit(events):
+            batches.append(events.bodies)
+            if not answers[0]:
+                wait_for(lambda: runner.agent._inlets["k"]._ahead)
+            return answers.pop(0)
+
+        responder = Responder(set(), commit, lambda size: None)
+        while answers and (data := connection.recv(1 << 16)):
+            framer.feed(data)
+            if request := framer.take(lambda size: None):
+                connection.sendall(framer.pack(request[0], responder.answer(request[1])))
+        assert framer.held == 0
+
+    with running(tmp_path / "flume.conf", keys, r=Script(numbered(12))) as runner:
+        wait_for(lambda: runner.agent.channels["c"].size == 12)
+        with socket.create_server(("127.0.0.1", port)) as listener:
+            with listener.accept()[0] as connection:
+                serve(connection, True, True, False)
+                assert rest_of(connection) == b""
+            with listener.accept()[0] as connection:
+                serve(connection, *[True] * 4)
+        wait_for(lambda: runner.agent.channels["c"].size == 0)
+
+    assert batches == [numbered(n, n + 2) for n in (0, 2, 4, 4, 6, 8, 10)]
 
 
 def test_ok_means_committed_and_a_refused_put_is_failed(tmp_path):

@@ -90,15 +90,15 @@ class Requester:
     """The client's end of one connection. It sends its protocol unasked, to save a round trip."""
 
     def __init__(self) -> None:
-        self._greeted = False
+        self.greeted = False
 
     def request(self, events: Events) -> bytes:
-        return event_array(events, after=(b"" if self._greeted else _GREETING) + _APPEND_BATCH)
+        return event_array(events, after=(b"" if self.greeted else _GREETING) + _APPEND_BATCH)
 
     def status(self, payload: bytes, hold: Hold) -> str:
         """OK, FAILED or UNKNOWN, or the text of the server's error."""
         with _reading(payload, hold) as reply:
-            if not self._greeted:
+            if not self.greeted:
                 if reply.long() not in (0, 1):
                     raise ProtocolError("The server does not accept Flume's protocol.")
                 if reply.is_present():
@@ -107,7 +107,7 @@ class Requester:
                     reply.fixed(len(HASH))
                 if reply.is_present():
                     reply.map()
-                self._greeted = True
+                self.greeted = True
             reply.map()
             if reply.fixed(1) != b"\0":
                 reply.long()

@@ -2,12 +2,13 @@
 
 import socket
 from time import monotonic
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from pystorm.flume import keys
 from pystorm.flume.avro.calls import Requester
 from pystorm.flume.avro.frames import MAX_FRAME_BYTES, Framer, ProtocolError
 from pystorm.flume.events import Events
+from pystorm.flume.inlet import Inlet
 from pystorm.flume.keys import Key, Keys
 from pystorm.flume.sink import Sink
 
@@ -18,8 +19,18 @@ def _timeout(text: str) -> float:
     return keys.positive(text) / 1000
 
 
+class _Request(NamedTuple):
+    events: Events
+    serial: int
+    frame: bytes
+
+
 class AvroSink(Sink):
-    """Times are in seconds. It connects with its first batch, and again after any failure."""
+    """Times are in seconds. It connects with its first batch, and again after any failure.
+
+    In an agent it encodes the next batch while it awaits an answer. That batch is sent only after
+    an OK, as it would overtake one that is refused.
+    """
 
     keys = Keys(
         hostname="hostname",
@@ -53,10 +64,11 @@ class AvroSink(Sink):
         self._lifetime_secs = reset_connection_interval or float("inf")
         self._socket: socket.socket | None = None
         self._expires_at = 0.0
+        self._ahead: _Request | None = None
 
     def deliver(self, events: Events) -> None:
         try:
-            self._send(events)
+            self._send(events, self.inlet)
         except OSError as error:
             self.close()
             where = "{}:{}".format(*self._address)
@@ -66,17 +78,24 @@ class AvroSink(Sink):
     def close(self) -> None:
         if self._socket:
             self._socket.close()
-        self._socket = None
+        self._socket = self._ahead = None
 
-    def _send(self, events: Events) -> None:
+    def _send(self, events: Events, inlet: Inlet | None = None) -> None:
+        if self._ahead and self._ahead.events is not events:
+            self.close()  # The zlib stream cannot leave a frame out.
         sock = self._connected()
-        request = self._requester.request(events)
-        if len(request) <= MAX_FRAME_BYTES:
-            if (status := self._call(sock, request)) != "OK":
+        request, self._ahead = self._ahead or self._request(events), None
+        if request:
+            began = monotonic()
+            sock.settimeout(self._request_secs)
+            sock.sendall(request.frame)
+            left_secs = self._request_secs - (monotonic() - began)
+            if inlet and self._requester.greeted and (following := inlet.take_ahead()):
+                self._ahead = self._request(following)
+            if (status := self._status(sock, request.serial, left_secs)) != "OK":
                 hint = " It is stopping, or its channel is full or takes less than batch-size."
                 raise ConnectionError(f"It answered {status}.{hint * (status == 'FAILED')}")
         elif len(events) > 1:
-            del request
             self._send(events[: len(events) // 2])
             self._send(events[len(events) // 2 :])
         else:
@@ -92,11 +111,15 @@ class AvroSink(Sink):
             self._expires_at = monotonic() + self._lifetime_secs
         return self._socket
 
-    def _call(self, sock: socket.socket, request: bytes) -> str:
+    def _request(self, events: Events) -> _Request | None:
+        """None if they are too large for one."""
+        if len(payload := self._requester.request(events)) > MAX_FRAME_BYTES:
+            return None
         self._serial = (self._serial + 1) % (1 << 31)
-        framer, deadline = self._framer, monotonic() + self._request_secs
-        sock.settimeout(self._request_secs)
-        sock.sendall(framer.pack(self._serial, request))
+        return _Request(events, self._serial, self._framer.pack(self._serial, payload))
+
+    def _status(self, sock: socket.socket, serial: int, secs: float) -> str:
+        framer, deadline = self._framer, monotonic() + secs
         while not (reply := framer.take(_limit_reply)):
             if (left := deadline - monotonic()) <= 0:
                 raise TimeoutError("timed out")
@@ -107,7 +130,7 @@ class AvroSink(Sink):
                 )
             framer.feed(data)
             _limit_reply(framer.held)
-        if reply[0] != self._serial:
+        if reply[0] != serial:
             raise ProtocolError("It answered a request that was not made.")
         return self._requester.status(reply[1], _limit_reply)
 
