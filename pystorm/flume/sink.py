@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from itertools import chain
+from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from pystorm.flume.events import Events, Headers
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from pystorm.flume.inlet import Inlet
 
 _LONGEST_TICK_SECS = 0.5
+_STREAK_SECS = 0.005
+"""Batches follow each other for so long with no step of the engine between them."""
 
 
 class Sink(Bolt):
@@ -86,7 +89,9 @@ class Sink(Bolt):
         self.inlet.channel.carry(events_in(records), Receipt(done))
 
     def attend(self, input_ended: bool) -> float | None:
-        secs = self.inlet.serve() if self.inlet else self.tick()
+        serve, until = self.inlet.serve if self.inlet else self.tick, monotonic() + _STREAK_SECS
+        while (secs := serve()) == 0 and monotonic() < until:
+            pass
         return _LONGEST_TICK_SECS if secs is None else min(secs, _LONGEST_TICK_SECS)
 
     def cleanup(self) -> None:
