@@ -332,6 +332,9 @@ class SpoutGuest(Guest):
     def demand(self) -> int:
         return 1
 
+    def wake(self) -> None:
+        """The host asks for tuples all the time."""
+
     def set_partition(self, partition: Any) -> None:
         """Only event time tells partitions apart, and the protocol has none."""
 

@@ -73,5 +73,5 @@ def draft_name() -> str:
 
 def local_path(url: str | os.PathLike[str]) -> Path | None:
     """None for a URL of another file system."""
-    path = os.fspath(url).removeprefix("file://")
+    path = re.sub(r"^file:(//|(?=/))", "", os.fspath(url))  # Hadoop writes file:/path.
     return None if "://" in path else Path(path).expanduser().absolute()

@@ -92,6 +92,10 @@ def test_bad_columns_are_refused_whole(converse, columns, words):
     assert words in said[0]["msg"]
 
 
+def test_a_spout_may_ask_to_be_woken(converse):
+    assert converse("Spout", "def next_tuple(self): self.wake()", NEXT)[0] == [SYNC]
+
+
 def test_a_heartbeat_gets_only_sync(converse):
     assert converse("Bolt", "pass", HEARTBEAT)[0] == [SYNC]
 

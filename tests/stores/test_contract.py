@@ -122,3 +122,10 @@ def test_a_reader_never_sees_part_of_a_file(store):
                 assert store.read(name) == versions[int(name)]
         writing.result()
     assert len(store.names()) == 5
+
+
+@pytest.mark.parametrize("prefix", ["file://", "file:"])
+def test_a_file_url_names_the_folder_in_either_spelling(tmp_path, monkeypatch, prefix):
+    monkeypatch.chdir(tmp_path)
+    open_store(f"{prefix}{tmp_path}/state").write("name", b"data")
+    assert (tmp_path / "state/name").read_bytes() == b"data"
