@@ -128,6 +128,20 @@ def marked():
     return builder.create_topology({"note": MARKUP, "db.password": "hunter2"})
 
 
+class Unreadable(Spout):
+    outputs = ["value"]
+
+    def next_tuple(self):
+        time.sleep(0.05)
+        self.dead_letter(["?"], "It cannot be read.")
+
+
+def unreadable():
+    builder = TopologyBuilder()
+    builder.set_spout("source", Unreadable())
+    return builder.create_topology()
+
+
 def fifty():
     """Seven branches of seven bolts, which cross over, with a cycle and a loop."""
     builder = TopologyBuilder()

@@ -183,6 +183,7 @@ class Monitor:
         elif word == "ok" and cause:
             word = "unknown"
         errors = (each.last_error for each in run.components if each.last_error)
+        leavers = (each.id for each in run.components if each.counts.dead_letters)
         return TopologySummary(
             name=record.name,
             id=record.id,
@@ -197,6 +198,7 @@ class Monitor:
             lag=run.lag,
             old=any(each.old for each in run.components),
             last_error=max(errors, key=lambda each: each.last_at, default=None),
+            recent_letters=sum(run.counts(id, 600).dead_letters for id in leavers),
         )
 
     def _checkpoint(self, facts: _Facts, history: History) -> Checkpoint | None:

@@ -115,6 +115,7 @@ def _url(settings: Settings, port: int) -> str:
     host = settings.ui_host or LOOPBACK
     if host == "0.0.0.0":
         host = settings.hostname or LOOPBACK
+    host = f"[{host}]" if ":" in host else host
     return f"{'https' if settings.ui_certificate else 'http'}://{host}:{port}"
 
 

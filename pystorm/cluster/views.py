@@ -154,6 +154,8 @@ class TopologySummary(Struct, frozen=True):
     lag: float | None
     old: bool
     last_error: ErrorReport | None
+    recent_letters: int
+    """Dead letters of the last ten minutes."""
 
 
 class Checkpoint(Struct, frozen=True):

@@ -77,6 +77,7 @@ _SILENT = Verdict(
 _ERRORS = Verdict(
     "warn", "!", "Raising errors", "Tuples that fail are retried, and then kept as dead letters."
 )
+_LETTERS = Verdict("warn", "!", "Leaving dead letters", "Each one says why it was set aside.")
 
 
 def of_summary(summary: TopologySummary, now: float) -> Verdict:
@@ -91,6 +92,9 @@ def of_summary(summary: TopologySummary, now: float) -> Verdict:
     if summary.health == "ok" and error and now - error.last_at < RECENT_SECS:
         ago = duration(round(max(now - error.last_at, 1)))
         return replace(_ERRORS, cause=f"{error.component!r}, {ago} ago: {error.error}")
+    if summary.health == "ok" and summary.recent_letters:
+        letters = plural(summary.recent_letters, "dead letter")
+        return replace(_LETTERS, cause=f"{letters} in the last ten minutes.")
     return verdict
 
 

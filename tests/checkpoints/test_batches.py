@@ -5,6 +5,7 @@ import json
 import pytest
 
 from pystorm import Bolt, EventTime, Spout, TopologyBuilder
+from pystorm.engine.values import unpack
 from pystorm.testing import Harness, run
 from pystorm.topology.vouched import Vouched
 from stateful import QUICK
@@ -76,13 +77,11 @@ def test_a_row_that_a_path_does_not_fit_is_a_dead_letter():
     spout, rule = Parsing([*TEXTS, b'{"m": 1}', b'"n"']), EventTime("value.n")
     result = run(forwarded(spout, bolt := Taking(), event_time=rule))
     assert bolt.seen == list(map(json.loads, TEXTS))
-    assert [letter.values[1] for letter in result.dead_letters] == [{"m": 1}, "n"]
+    assert [unpack(letter.values)[1] for letter in result.dead_letters] == [{"m": 1}, "n"]
 
 
 def test_a_lent_column_reaches_a_bolt_in_another_worker(cluster):
-    topology = forwarded(spout := Parsing(TEXTS), bolt := Taking())
-    topology.config["topology.workers"] = 2
-    finish(cluster, topology)
+    finish(cluster, forwarded(spout := Parsing(TEXTS), bolt := Taking()), workers=2)
     assert bolt.seen == list(map(json.loads, TEXTS))
     assert bolt.seen[0] is not spout.made[0]
 

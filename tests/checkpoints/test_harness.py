@@ -173,7 +173,12 @@ def test_event_time_passes_through_bolts_in_every_spelling():
 
 @pytest.mark.parametrize(
     ("value", "said"),
-    [(None, "not a time"), ("soon", "soon"), (float("nan"), "not a time"), (1.7e12, "by 1000")],
+    [
+        (None, "not a time"),
+        ("soon", "soon"),
+        (float("nan"), "not a time"),
+        (1.7e12, "a finer unit"),
+    ],
 )
 def test_a_tuple_with_no_event_time_is_a_dead_letter(value, said):
     with Harness(timed(Times(), extract=lambda values: values.value)) as harness:

@@ -15,7 +15,7 @@ from browser import page as page
 from daemons import Cluster, Daemon, free_port
 from pystorm import TopologyBuilder
 from support import PYSTORM, pystorm, wait_for
-from ui_site import MARKUP, Absorb, Orders, Site, fifty, marked, orders
+from ui_site import MARKUP, Absorb, Orders, Site, fifty, marked, orders, unreadable
 
 
 @pytest.fixture
@@ -129,6 +129,11 @@ def test_dead_letters_are_purged_only_once_that_is_confirmed(dev, page):
     confirm(page, "Purge…", "Purge dead letters")
 
     expect(page.locator("h2")).to_have_text("No dead letters")
+
+
+def test_a_source_that_leaves_dead_letters_is_not_called_healthy(dev, page):
+    submit(dev, "shop", unreadable())
+    expect(page.locator("#topologies")).to_contain_text("Leaving dead letters")
 
 
 def test_actions(dev, page):
