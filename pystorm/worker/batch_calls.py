@@ -48,6 +48,7 @@ class BatchCalls:
         source = task.host.plan.owners[frame.source].id
         retried = any(is_retry(id << INDEX_BITS) for id in frame.batches)
         parts = decode_body(frame.body)
+        before = self._rows
         for piece in _pieces(frame, parts):
             part = piece.part
             if frame.mixed and not task.touched_untracked:
@@ -58,7 +59,9 @@ class BatchCalls:
         self._bytes += len(frame.body)
         self.frames.append(frame)
         self.due_at = min(self.due_at, now + self._wait_secs)
-        return self._rows >= self.size or self._bytes >= self._most_bytes
+        # A call costs an Arrow bolt much, so it is spared a second for the end of the next frame.
+        ahead = self._rows - before - 1 if parts[0].is_arrow else 0
+        return self._rows + ahead >= self.size or self._bytes >= self._most_bytes
 
     def take(self) -> Iterator[tuple[Batch, bool]]:
         """Each batch, and whether its spout is narrowing down which of its tuples is at fault."""

@@ -20,8 +20,9 @@ from pystorm.sql.drill.tables import sql_type_of
 
 
 def as_messages(values):
-    taken = [SimpleNamespace(offset=offset) for offset in range(len(values))]
-    return Records(("t", 0), len(values), taken, values, 0)
+    records = Records(("t", 0), 0)
+    records.add([SimpleNamespace(offset=at, value=each) for at, each in enumerate(values)], True)
+    return records
 
 
 ODD = [

@@ -57,7 +57,7 @@ def test_a_reader_may_stop_and_go_on_anywhere(seed):
             told = [(producer, first) for producer, first, end in aborted if end >= position]
             fetched = Fetched(PARTITION, position, data, rng.sample(told, len(told)), stop)
             while True:
-                records = fetched.take(most := rng.randint(1, 8))
+                records = fetched.take(most := rng.randint(1, 8), bare=rng.random() < 0.5)
                 assert len(records.offsets) <= most
                 assert records.values == [b"%d" % offset * 20 for offset in records.offsets]
                 seen += records.offsets

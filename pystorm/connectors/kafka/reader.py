@@ -118,13 +118,13 @@ class Reader:
         self._wanted = dict(positions)
         self.loop.call_soon(lambda: self.spawn(self._tend()))
 
-    def take(self, most: int) -> Records | None:
+    def take(self, most: int, bare: bool = False) -> Records | None:
         """The first news of a new partition, and a skipped gap, come as `Records` with none."""
         if not self._fetched:
             if self._failure:
                 raise self._failure
             return None
-        records = self._fetched[0].take(most)
+        records = self._fetched[0].take(most, bare)
         if self._fetched[0].exhausted:
             self._bytes_out += self._fetched.popleft().size
             if not self._room.is_set():

@@ -3,10 +3,10 @@
 import struct
 from bisect import bisect_left
 from collections import deque
-from collections.abc import Iterable, Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property, reduce
 from itertools import chain, islice
-from operator import attrgetter
+from operator import attrgetter, iconcat
 from typing import Any
 
 import google_crc32c
@@ -28,21 +28,30 @@ class Records:
     A column is made when it is first asked for.
     """
 
-    def __init__(
-        self, partition: Partition, next_offset: int, taken: list[Any], values: list[Any], size: int
-    ) -> None:
-        self.partition, self._taken = partition, taken
-        self.values: list[bytes | None] = values
-        self.size = size
-        """The bytes of the values."""
-        self.next_offset = next_offset
+    def __init__(self, partition: Partition, next_offset: int) -> None:
+        self.partition, self.next_offset = partition, next_offset
         """Where to go on after them. Offsets have gaps, so it may be well past the last."""
+        self.values: list[bytes | None] = []
+        self.size = 0
+        """The bytes of the values."""
+        self._spans: list[Sequence[int]] = []
+        self._taken: list[Any] = []
+
+    def add(self, run: list[Any], bare: bool) -> None:
+        """Some of aiokafka's records. If `bare`, only their values and offsets are kept, which lets
+        the rest be freed while it is in the cache."""
+        values = [record.value for record in run]
+        self.values += values
+        self.size += sum(map(len, filter(None, values)))
+        self.next_offset = run[-1].offset + 1
+        span = range(run[0].offset, self.next_offset)
+        self._spans.append(span if len(span) == len(run) else list(map(_OFFSET, run)))
+        if not bare:
+            self._taken += run
 
     @cached_property
     def offsets(self) -> list[int]:
-        taken = self._taken
-        span = range(taken[0].offset, taken[-1].offset + 1) if taken else range(0)
-        return list(span if len(span) == len(taken) else map(_OFFSET, taken))
+        return reduce(iconcat, self._spans, [])
 
     @cached_property
     def millis(self) -> list[int | None]:
@@ -108,24 +117,24 @@ class Fetched:
     def exhausted(self) -> bool:
         return not self.batches
 
-    def take(self, most: int) -> Records:
+    def take(self, most: int, bare: bool = False) -> Records:
         """Only these are made into objects, so that they are still in the cache when used."""
-        taken: list[Any] = []
-        values: list[bytes | None] = []
-        size = 0
+        records = Records(self.partition, self.next_offset)
         try:
             # A few compressed bytes can hold many large records.
-            while self.batches and len(taken) < most and size < _MOST_UNPACKED_BYTES:
-                taken += (run := self._next_run(most - len(taken)))
-                values += (own := [record.value for record in run])
-                size += sum(map(len, filter(None, own)))
+            while self.batches and records.size < _MOST_UNPACKED_BYTES:
+                if not (room := most - len(records.values)):
+                    break
+                if run := self._next_run(room):
+                    records.add(run, bare)
         except Exception as error:
             raise Halt(
                 f"A batch of {describe(self.partition)} before offset {self.next_offset} "
                 f"breaks Kafka's record format: {error}"
             ) from error
-        next_offset = self.next_offset if self.exhausted else taken[-1].offset + 1
-        return Records(self.partition, next_offset, taken, values, size)
+        if self.exhausted:
+            records.next_offset = self.next_offset
+        return records
 
     def _next_run(self, most: int) -> list[Any]:
         # Asking a batch for an iterator a second time would start it again.

@@ -38,7 +38,7 @@ class TopicSpout(KafkaSpout, ArrowSpout):
     def next_tuple(self) -> None:
         if not self._begun:
             self._begin()
-        if (records := self._reader.take(self.rows_wanted(self._checkpointed))) is None:
+        if (records := self._reader.take(self.rows_wanted(self._checkpointed), bare=True)) is None:
             if self.finite and self._reader.at_end:
                 self.finish()
             return
