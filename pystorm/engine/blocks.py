@@ -228,17 +228,18 @@ class Part:
         self,
         stream: str,
         count: int,
-        columns: list[Any] | bytes,
-        order: list[int] | None,
+        columns: Any,
+        order: Sequence[int] | None,
         lineage: bytes | tuple[list[Any], None],
         kind: int,
     ) -> None:
+        """`columns` are lists, or an Arrow batch, which may be encoded."""
         self.stream = stream
         self.count = count
         self.order = order
         self.kind = kind
-        self._arrow: Any = columns if type(columns) is bytes else None
-        self._columns: Any = None if self._arrow else columns
+        self._arrow: Any = None if type(columns) is list else columns
+        self._columns: Any = columns if self._arrow is None else None
         self._lineage: Any = lineage
         self._roots: list[Any] | None = None
 

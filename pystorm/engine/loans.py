@@ -1,7 +1,7 @@
-"""Rows with a column that was parsed from JSON reach a bolt of the same worker without encoding.
+"""Rows that reach a bolt of the same worker without being encoded.
 
-The first to read them gets the very objects. Any later one, such as a retry after a call has
-changed them, gets them parsed again from their text.
+An Arrow batch cannot change. Of a column that was parsed from JSON, the first reader gets the very
+objects. Any later one, such as a retry after a call has changed them, gets them parsed again.
 """
 
 from collections.abc import Sequence
@@ -18,27 +18,28 @@ class Loan:
 
     def __init__(self, blocks: Sequence[Block], kind: Lineage) -> None:
         self._blocks, self._kind = blocks, kind
-        self._size = sum(_size(column) for block in blocks for column in block.columns)
+        self._size = sum(map(_block_size, blocks))
 
     @staticmethod
     def suits(blocks: Sequence[Block]) -> bool:
-        return all(Lent in map(type, block.columns) for block in blocks)
+        return all(block.arrow is not None or Lent in map(type, block.columns) for block in blocks)
 
     def __len__(self) -> int:
         return self._size
 
     def parts(self) -> list[Part]:
         return [
-            Part(
-                block.stream,
-                len(block),
-                [list(decoded(column)) for column in block.columns],
-                None,
-                (list(block.roots), None),
-                self._kind,
-            )
-            for block in self._blocks
+            Part(b.stream, len(b), _columns(b), b.order, (list(b.roots), None), self._kind)
+            for b in self._blocks
         ]
+
+
+def _columns(block: Block) -> Any:
+    return [list(decoded(each)) for each in block.columns] if block.arrow is None else block.arrow
+
+
+def _block_size(block: Block) -> int:
+    return sum(map(_size, block.columns)) if block.arrow is None else int(block.arrow.nbytes)
 
 
 def _size(column: Sequence[Any]) -> int:

@@ -148,7 +148,7 @@ class Outbox:
             untracked = UNTRACKED in roots
             shared = [root for root in roots if type(root) is frozenset]
             batches = tuple(batches_of(roots))
-        lends = target in self._nearby and Loan.suits(parts)
+        lends = self._lineage is not Lineage.ROOT and target in self._nearby and Loan.suits(parts)
         body: Any = (
             Loan(parts, self._lineage) if lends else Raw(encode_body(parts, shared, self._lineage))
         )

@@ -3,13 +3,16 @@
 Objects are decoded into a struct that knows every key of the data so far, and checks the types as
 it goes. An object that it refuses gets a closer look, which alone decides what is bad, and which
 teaches the struct: a new key, another spelling, a number that comes as text.
+
+While every object has each column's exact name, no other key can matter, and a quicker struct
+passes over them.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+import struct
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from decimal import Decimal
 from functools import partial
-from operator import attrgetter
 from typing import Annotated, Any
 
 import msgspec
@@ -25,6 +28,7 @@ _MOST_LESSONS = 3
 _CACHED_BYTES, _CACHED_MESSAGES = 256 << 10, 1024
 """The objects of more would have left the processor's cache by the time they are read."""
 _BROKEN = (msgspec.DecodeError, UnicodeError, RecursionError, ArithmeticError)
+_PACKED = {pa.int32(): "i", pa.int64(): "q", pa.float64(): "d"}
 _NULL = Raw(b"null")
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 _value = msgspec.json.Decoder(float_hook=Decimal).decode
@@ -33,21 +37,21 @@ _value = msgspec.json.Decoder(float_hook=Decimal).decode
 class JsonRows:
     def __init__(self, columns: Sequence[Column]) -> None:
         self._columns = columns
-        self._getters = [attrgetter(f"f{at}") for at in range(len(columns))]
+        self._getters = list(map(_getter, range(len(columns))))
         self._keys = [column.name for column in columns]
         """How the data spells each column."""
         self._checked = [column.natural for column in columns]
         """The class that the struct insists on, if any."""
         self._order: dict[str, None] = dict.fromkeys(self._keys)
+        self._quick: Any = None
         self._compile()
 
     def decode(self, messages: Sequence[bytes], faults: Faults) -> list[Any]:
         """The arrays have a row for each message, bad or not."""
-        with suppress(*_BROKEN):
-            starts = range(0, len(messages) or 1, _CACHED_MESSAGES)
-            pieces = (messages[at : at + _CACHED_MESSAGES] for at in starts)
-            groups = (list(map(self._decoder.decode, piece)) for piece in pieces)
-            return self._arrays(groups, self._checked, faults)
+        starts = range(0, len(messages) or 1, _CACHED_MESSAGES)
+        pieces = [messages[at : at + _CACHED_MESSAGES] for at in starts]
+        if arrays := self._at_once(lambda d: (list(map(d.decode, p)) for p in pieces), faults):
+            return arrays
         rows, lessons = [], 0
         for at, message in enumerate(messages):
             try:
@@ -71,11 +75,19 @@ class JsonRows:
     def decode_lines(self, data: bytes) -> list[Any] | None:
         """None unless each line is an object that the struct knows, and fits."""
         faults: Faults = {}
+        arrays = self._at_once(lambda decoder: map(decoder.decode_lines, _in_pieces(data)), faults)
+        return arrays if arrays and not faults and len(arrays[0]) == _count_lines(data) else None
+
+    def _at_once(
+        self, groups: Callable[[Any], Iterable[list[Any]]], faults: Faults
+    ) -> list[Any] | None:
+        if self._quick:
+            try:
+                return self._arrays(groups(self._quick), self._checked, faults)
+            except _BROKEN:
+                self._quick = None
         with suppress(*_BROKEN):
-            groups = map(self._decoder.decode_lines, _in_pieces(data))
-            arrays = self._arrays(groups, self._checked, faults)
-            if not faults and len(arrays[0]) == _count_lines(data):
-                return arrays
+            return self._arrays(groups(self._decoder), self._checked, faults)
         return None
 
     def _arrays(
@@ -84,7 +96,7 @@ class JsonRows:
         columns = [(*each, list[Any]()) for each in zip(self._columns, checked, strict=True)]
         for rows in groups:
             for (column, sure, found), get in zip(columns, self._getters, strict=True):
-                found += [pa.array(list(map(get, rows)), column.type)] if sure else map(get, rows)
+                found += [_array(get(rows), column.type)] if sure else get(rows)
         return [
             pa.concat_arrays(found)
             if sure
@@ -96,7 +108,7 @@ class JsonRows:
         before = list(self._keys), list(self._checked), set(self._order)
         for at, key in enumerate(keys):
             self._keys[at] = key or self._keys[at]
-            value, natural = self._getters[at](row), self._checked[at]
+            [value], natural = self._getters[at]([row]), self._checked[at]
             whole = natural is int and type(value) is Decimal and value == value.to_integral_value()
             if whole or (value is not None and (type(value) is str) != (natural is str)):
                 self._checked[at] = None
@@ -116,6 +128,7 @@ class JsonRows:
             for name, column, sure in zip(names, self._columns, self._checked, strict=True)
         ]
         self._row = msgspec.defstruct("Row", fields, gc=False)
+        required, self._quick = [field[:2] for field in fields], None
         for key in self._order:
             if key not in exact and key.upper() not in folded and _is_plain(key):
                 names[name := f"x{len(names)}"] = key
@@ -126,10 +139,11 @@ class JsonRows:
         # A key is found quickest if it follows the one before it.
         places = {key: at for at, key in enumerate(self._order)}
         fields.sort(key=lambda field: places.get(names[field[0]], -1))
-        struct = msgspec.defstruct(
-            "Row", fields, rename=names, forbid_unknown_fields=True, gc=False
-        )
-        self._decoder = msgspec.json.Decoder(struct, float_hook=Decimal)
+        made = msgspec.defstruct("Row", fields, rename=names, forbid_unknown_fields=True, gc=False)
+        self._decoder = msgspec.json.Decoder(made, float_hook=Decimal)
+        if len(fields) > len(required) and self._keys == [each.name for each in self._columns]:
+            made = msgspec.defstruct("Row", required, rename=names, gc=False)
+            self._quick = msgspec.json.Decoder(made, float_hook=Decimal)
 
 
 class _Refuser:
@@ -140,6 +154,19 @@ class _Refuser:
         raise msgspec.DecodeError
 
     decode_lines = decode
+
+
+def _getter(at: int) -> Any:
+    """Of one field of many rows. The interpreter reads a slot in half of `attrgetter`'s time."""
+    return eval(f"lambda rows: [row.f{at} for row in rows]")
+
+
+def _array(values: list[Any], kind: Any) -> Any:
+    if code := _PACKED.get(kind):
+        with suppress(struct.error):  # There is a None.
+            data = pa.py_buffer(struct.pack(f"{len(values)}{code}", *values))
+            return pa.Array.from_buffers(kind, len(values), [None, data])
+    return pa.array(values, kind)
 
 
 def _key_of(column: Column, members: dict[str, Raw]) -> str | None:

@@ -39,6 +39,8 @@ class OwnProcess(Surroundings):
         self._failed = False
         sys.stdout.reconfigure(line_buffering=True, write_through=False, errors="backslashreplace")  # type: ignore[union-attr]
         tune_allocation()
+        # Or else NumPy's threads, one for each core, spin for 0.1 s after it is imported.
+        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
         faulthandler.enable()
         if self._site:
             # The handler needs no interpreter lock, so it works while a call holds that.

@@ -98,6 +98,17 @@ def test_keys_match_exactly_and_else_in_any_case():
     assert decoded(decoder, messages) == [(1, None), (3, None), (None, None), BAD, (None, None)]
 
 
+@pytest.mark.parametrize(
+    ("message", "expected"),
+    [('{"new":1,"ID":2}', (2,)), ('{"id":3}', (3,)), ('{"Id":5,"id":6}', BAD), ("{}", (None,))],
+)
+def test_keys_that_no_column_wants_hide_no_other_spelling(message, expected):
+    decoder = Format().decoder([column("INT", "ID")])
+    decoded(decoder, ['{"ID":1,"other":0}'])
+
+    assert decoded(decoder, [message]) == [expected]
+
+
 def test_a_timestamp_with_an_offset_is_read_in_the_session_zone():
     decoder = Format().decoder([column("TIMESTAMP", zone="Europe/Paris")])
     messages = ['{"V":"2024-07-01T10:00:00Z"}', '{"V":"2024-07-01 12:00"}', '{"V":1719828000000}']
