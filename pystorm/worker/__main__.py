@@ -8,6 +8,7 @@ import shutil
 import signal
 import sys
 import threading
+from contextlib import suppress
 from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from time import monotonic
@@ -30,6 +31,16 @@ _SWITCH_SECS_WHEN_BEHIND = 0.01
 _EXIT_SECS = 2.0
 
 
+def _calm_threads() -> None:
+    # Or else NumPy's threads, one for each core, spin for 0.1 s after it is imported.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
+    # Or else a thread that wakes takes the core from one that holds an interpreter lock, only to
+    # wait for that lock. Its share of the CPU stays the same.
+    with suppress(OSError):
+        if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 class OwnProcess(Surroundings):
     def __init__(self, launch: Launch, code_file: Path) -> None:
         self._launch, self._site = launch, launch.site
@@ -39,8 +50,7 @@ class OwnProcess(Surroundings):
         self._failed = False
         sys.stdout.reconfigure(line_buffering=True, write_through=False, errors="backslashreplace")  # type: ignore[union-attr]
         tune_allocation()
-        # Or else NumPy's threads, one for each core, spin for 0.1 s after it is imported.
-        os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
+        _calm_threads()
         faulthandler.enable()
         if self._site:
             # The handler needs no interpreter lock, so it works while a call holds that.
