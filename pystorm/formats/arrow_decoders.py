@@ -7,7 +7,6 @@ piece goes to the row decoder, which alone makes dead letters. Importing this lo
 
 import codecs
 import struct
-from collections.abc import Iterable
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -16,6 +15,7 @@ import msgspec
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from pystorm.formats.arrow_lines import in_all, is_blank
 from pystorm.formats.csv_decoder import CsvDecoder
 from pystorm.formats.json_decoder import JsonDecoder
 from pystorm.formats.records import FALSE_WORDS, TRUE_WORDS, Decoded, Decoder, truth
@@ -97,8 +97,8 @@ class ArrowCsvDecoder(_ArrowFirst, CsvDecoder):
             csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string()), check_utf8=False),
         )
         cells = [_in_one(column) for column in table.columns]
-        _require(len(table) > 0 and not _some_row(map(_is_blank, cells)))
-        _require(not (self._repeat and _some_row(map(pc.equal, cells, self._repeat))))
+        _require(len(table) > 0 and in_all(map(is_blank, cells)) is None)
+        _require(not self._repeat or in_all(map(pc.equal, cells, self._repeat)) is None)
         _require(not any(_longest(cells[at]) for at in self._must_be_empty))
         columns = [cells[at] for at in self._places]
         for at, convert in converters:
@@ -175,20 +175,6 @@ def converted(cells: Any, convert: Any) -> Any:
     _require(not bytes(cells.buffers()[2] or b"").translate(None, _NUMBER_BYTES[convert]))
     _require(_longest(cells) <= _LONGEST_NUMBER)
     return values.cast(TYPES[convert])
-
-
-def _is_blank(cells: Any) -> Any:
-    return pc.or_(pc.equal(cells, ""), pc.utf8_is_space(cells))
-
-
-def _some_row(masks: Iterable[Any]) -> bool:
-    """Whether one row is true in all the masks. The first mostly shows that none is."""
-    common = None
-    for mask in masks:
-        common = mask if common is None else pc.and_(common, mask)
-        if not common.true_count:
-            return False
-    return True
 
 
 def _longest(cells: Any) -> int:

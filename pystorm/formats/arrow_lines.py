@@ -4,7 +4,7 @@ Each function gives the very bytes that the format's encoder makes of the same r
 None for a batch with a type or a value that Arrow would spell in another way.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -18,18 +18,13 @@ def text_lines(batch: Any) -> bytes | None:
     def plain(texts: Any) -> Any:
         return None if batch.num_columns > 1 and has_any(texts, b"\\\t\n\r") else texts
 
-    return _lines(batch, "\t", "\n", plain, ("True", "False", "None"))
+    cells = _cells(batch, plain, ("True", "False", "None"))
+    return None if cells is None else joined(cells, "\t", "\n")
 
 
 def csv_lines(batch: Any, end: str = "\r\n") -> bytes | None:
-    # A line with nothing on it would not be read as a row.
-    alone = batch.num_columns == 1
-
-    def quoted(texts: Any) -> Any:
-        texts = csv_quoted(texts)
-        return pc.if_else(pc.equal(texts, ""), '""', texts) if alone else texts
-
-    return _lines(batch, ",", end, quoted, ("true", "false", '""' * alone))
+    cells = _cells(batch, csv_quoted, ("true", "false", ""))
+    return None if cells is None else joined(blank_rows_quoted(cells), ",", end)
 
 
 def tsv_lines(batch: Any) -> bytes | None:
@@ -41,16 +36,11 @@ def tsv_lines(batch: Any) -> bytes | None:
                 texts = pc.replace_substring(texts, special, f"\\{letter}")
         return texts
 
-    return _lines(batch, "\t", "\n", escaped, ("true", "false", "\\N"))
+    cells = _cells(batch, escaped, ("true", "false", "\\N"))
+    return None if cells is None else joined(cells, "\t", "\n")
 
 
-def _lines(
-    batch: Any,
-    separator: str,
-    end: str,
-    spell_texts: Callable[[Any], Any],
-    words: tuple[str, str, str],
-) -> bytes | None:
+def _cells(batch: Any, spell_texts: Callable[[Any], Any], words: tuple[str, str, str]) -> Any:
     """`words` stand for True, False and None."""
     if not batch.num_columns or not all(map(_is_simple, batch.schema.types)):
         return None
@@ -67,7 +57,7 @@ def _lines(
         if spelled is None:
             return None
         cells.append(spelled.fill_null(words[2]) if spelled.null_count else spelled)
-    return joined(cells, separator, end)
+    return cells
 
 
 def csv_quoted(texts: Any) -> Any:
@@ -75,6 +65,27 @@ def csv_quoted(texts: Any) -> Any:
         return texts
     inside = concatenated(['"', pc.replace_substring(texts, '"', '""'), '"'])
     return pc.if_else(pc.match_substring_regex(texts, '[,"\r\n]'), inside, texts)
+
+
+def blank_rows_quoted(cells: list[Any]) -> list[Any]:
+    """Of CSV. A reader takes a line of only separators and spaces for no row."""
+    if (blank := in_all(map(is_blank, cells))) is None:
+        return cells
+    return [pc.if_else(blank, concatenated(['"', each, '"']), each) for each in cells]
+
+
+def is_blank(texts: Any) -> Any:
+    return pc.or_(pc.equal(texts, ""), pc.utf8_is_space(texts))
+
+
+def in_all(masks: Iterable[Any]) -> Any:
+    """The rows that are true in all the masks. None if there is none, as the first mostly shows."""
+    common = None
+    for mask in masks:
+        common = mask if common is None else pc.and_(common, mask)
+        if not common.true_count:
+            return None
+    return common
 
 
 def joined(cells: Sequence[Any], separator: str, end: str) -> bytes:

@@ -4,8 +4,10 @@ import codecs
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
+from itertools import groupby
 from types import NoneType
 from typing import Any
 
@@ -13,6 +15,8 @@ from pystorm.formats.encoder import Columns, Encoder, utf8
 from pystorm.formats.lines import json_lines
 from pystorm.topology.retry import Reject
 
+# A cell with a line break is quoted anyway.
+_SPACES = re.compile(r"[^\S\r\n]*")
 _PLAIN = {str, int, float, Decimal, NoneType}
 # The apostrophe is among them so that dropping one from the front always gives the text back.
 _FORMULA_STARTS = tuple("=+-@\t\r\n'\uff1d\uff0b\uff0d\uff20")
@@ -35,10 +39,16 @@ class CsvEncoder(Encoder):
         return mark + self.encode(tuple(fields), [[field] for field in fields])
 
     def encode(self, fields: tuple[str, ...], columns: Columns) -> bytes:
-        rows = zip(*map(self._cells, columns), strict=True)
+        rows = zip(*(cells := list(map(self._cells, columns))), strict=True)
         text = io.StringIO()
         try:
-            csv.writer(text).writerows(rows)
+            if not all(map(_has_blank, cells)):
+                csv.writer(text).writerows(rows)
+            else:
+                # A reader takes a line of only separators and spaces for no row.
+                for blank, run in groupby(rows, _is_blank):
+                    writer = csv.writer(text, quoting=csv.QUOTE_ALL) if blank else csv.writer(text)
+                    writer.writerows(run)
         except (csv.Error, ValueError) as error:
             raise Reject(f"Cannot be written as CSV: {error}") from None
         return utf8(text.getvalue())
@@ -69,6 +79,14 @@ class CsvRows(CsvEncoder):
     """Of a file with no header."""
 
     _header_lines = 0
+
+
+def _has_blank(column: Sequence[Any]) -> bool:
+    return not all(column) or any(type(cell) is str and cell.isspace() for cell in column)
+
+
+def _is_blank(row: Sequence[Any]) -> bool:
+    return all(cell is None or (type(cell) is str and _SPACES.fullmatch(cell)) for cell in row)
 
 
 def _cell(value: Any) -> Any:

@@ -177,9 +177,7 @@ class DelimitedEncoder(RowsEncoder):
         return self._values(batch, lambda array, column: self._cells(texts(array, column), column))
 
     def _lines(self, cells: list[Any]) -> bytes:
-        if len(cells) == 1 and self._quoted:
-            # A line with nothing on it would not be read as a row.
-            cells = [pc.if_else(pc.equal(cells[0], ""), '""', cells[0])]
+        cells = arrow_lines.blank_rows_quoted(cells) if self._quoted else cells
         return arrow_lines.joined(cells, self._separator, "\r\n" if self._quoted else "\n")
 
     def _cells(self, spelled: Any, column: Column) -> Any:

@@ -3,6 +3,7 @@
 `python -m limits.trials NAME SIZE` runs one under its caps, in the current folder.
 """
 
+import json
 import os
 import resource
 import sys
@@ -350,6 +351,29 @@ def sql_hop_windows(count):
     moment = "WITH m AS (SELECT TIMESTAMP '2024-01-01 00:00:00' AS ts FROM t)"
     hop = f"HOP(TABLE m, DESCRIPTOR(ts), INTERVAL '1' SECOND, INTERVAL '{count}' SECOND)"
     assert selected(f"{moment} SELECT COUNT(*) FROM TABLE({hop})") == [(count,)]
+
+
+def declared(columns, tasks):
+    from pystorm.sql.storm import compile_script
+
+    names = ", ".join(f"C{n} INT" for n in range(columns))
+    return compile_script(f"""
+        CREATE EXTERNAL TABLE A ({names}) LOCATION 'file://{Path.cwd()}/a' PARALLELISM {tasks}
+        CREATE EXTERNAL TABLE B ({names}) LOCATION 'file://{Path.cwd()}/b'
+        INSERT INTO B SELECT * FROM A""")
+
+
+@trial(1000, "up to 1000 columns", secs=30)
+def sql_table_columns(count):
+    Path("a").write_text('{"C0": 7}\n')
+    run(declared(count, 1))
+    [row] = (json.loads(path.read_text()) for path in Path("b").glob("[!._]*"))
+    assert (len(row), row["C0"]) == (count, 7)
+
+
+@trial(1000, "from 1 to 1000")
+def sql_parallelism(count):
+    assert declared(1, count).plan().components["A"].task_count == count
 
 
 @trial(38, "precision is 1 to 38")

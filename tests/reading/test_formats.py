@@ -10,6 +10,9 @@ import pytest
 
 from pystorm import InvalidTopology, PystormError
 from pystorm.connectors.files import FileSpout, content
+from pystorm.formats.csv_encoder import CsvEncoder
+from pystorm.formats.typed import Column
+from pystorm.formats.typed_encoders import DelimitedEncoder
 from pystorm.testing import run
 from support import chain
 
@@ -259,3 +262,21 @@ def test_a_regular_file_is_read_in_the_form_that_is_wanted(start, tmp_path, form
 
     assert task.rows == [(1, "é") if fields else ("é",)]
     assert task.forms == {"arrow" if task.arrow else "columns"}
+
+
+BLANKS = {"s": ["a", None, " ", "b"], "n": [1, None, None, None]}
+TYPED = [Column("s", pa.string(), "VARCHAR"), Column("n", pa.int64(), "BIGINT")]
+
+
+@pytest.mark.parametrize(
+    "encode",
+    [
+        lambda: CsvEncoder().encode(("s", "n"), list(BLANKS.values())),
+        lambda: CsvEncoder().encode_arrow(pa.record_batch(BLANKS)),
+        lambda: DelimitedEncoder(TYPED, ",", True).encode_arrow(pa.record_batch(BLANKS)),
+    ],
+)
+def test_blank_rows_that_we_write_are_read_back(read, encode):
+    rows = read(f"s,n\r\n{encode().decode()}", fields={"s": str, "n": int}).rows
+
+    assert rows == [("a", 1), ("", None), (" ", None), ("b", None)]
