@@ -5,7 +5,7 @@ is due no later than the first of them ends, and which is moved when it fires, n
 """
 
 from bisect import bisect_right
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from math import inf, nextafter
 from operator import itemgetter
 from typing import Any
@@ -17,8 +17,10 @@ from pystorm.streams.outlets import late
 from pystorm.streams.steps import Step
 from pystorm.topology.components import StatefulBolt
 from pystorm.topology.context import Context
+from pystorm.windows.bolt import LAYOUT
 from pystorm.windows.inputs import as_key
 from pystorm.windows.kinds import Session, check_time
+from pystorm.windows.shelves import TIME, Panes, is_marked
 
 Run = list[Any]
 _START, _LAST, _ACCUMULATOR = range(3)
@@ -34,7 +36,10 @@ class SessionBolt(StatefulBolt):
         self.step, self.aggregation, self.window = step, aggregation, window
 
     def initialize(self, conf: Mapping[str, Any], context: Context) -> None:
+        runs = [run for pane in self._kept_items() for run in self._runs(*pane)]
         settle_layout(self, f"{self.aggregation.kind} over {self.window}")
+        for key, run in runs:
+            self._join(key, run)
 
     def process_columns(self, columns: Any) -> None:
         times = self.timestamps()
@@ -64,6 +69,17 @@ class SessionBolt(StatefulBolt):
         record = [timer[0], start, self.window.end_after(last), [accumulator]]
         self.dead_letter(record, self.step.reason(error))
         self._await_first(timer, sessions)
+
+    def _kept_items(self) -> Iterator[tuple[list[Any], list[Any], list[float]]]:
+        """Takes out the panes that a `FoldedWindows` has left. Their timers will find nothing."""
+        _, window, shapes = self.broadcast_state.pop(LAYOUT, (None, None, None))
+        if window != repr(self.window):
+            return
+        panes = Panes(self.state)
+        for key, _, pane in [each for each in self.state if is_marked(each) and len(each) == 3]:
+            rows = panes.take(key, pane)
+            values = [row[shapes[shape][2].index("value")] for _, shape, *row in rows]
+            yield [key] * len(rows), values, list(map(TIME, rows))
 
     def _runs(
         self, keys: list[Any], values: list[Any], times: list[float]

@@ -22,7 +22,7 @@ from pystorm.windows.shelves import MARK, is_marked
 from pystorm.windows.window import Shape, Shapes, Window
 
 LATE_FIELD = "late_tuple"
-_LAYOUT = None, MARK, "layout"
+LAYOUT = None, MARK, "layout"
 _VERSION = 1
 _PLAIN_KEYS = frozenset([str, int, bytes, type(None)])
 
@@ -158,7 +158,7 @@ def _settle_layout(bolt: WindowedBolt, inputs: list[Input]) -> list[Shape]:
     """Rows name their shape by its place in a list that only grows, so they keep their fields
     through an upgrade. Every task makes the same list, so they keep them through a rescale."""
     window = repr(bolt.window)
-    version, old_window, shapes = bolt.broadcast_state.get(_LAYOUT, (_VERSION, window, []))
+    version, old_window, shapes = bolt.broadcast_state.get(LAYOUT, (_VERSION, window, []))
     if (version, old_window) != (_VERSION, window) and any(map(is_marked, bolt.state)):
         was = old_window if version == _VERSION else "another version of pystorm"
         raise PystormError(
@@ -166,7 +166,7 @@ def _settle_layout(bolt: WindowedBolt, inputs: list[Input]) -> list[Shape]:
             "give the bolt a new name and drop the old one's state, or start with --fresh."
         )
     shapes = shapes + [shape for shape in map(_shape, inputs) if shape not in shapes]
-    bolt.broadcast_state[_LAYOUT] = [_VERSION, window, shapes]
+    bolt.broadcast_state[LAYOUT] = [_VERSION, window, shapes]
     return shapes  # type: ignore[no-any-return]
 
 

@@ -207,8 +207,10 @@ def test_a_late_item_is_a_dead_letter_and_closed_windows_leave_no_state(window):
         assert harness.state("counts") == {}
 
 
-@pytest.mark.parametrize("seed", range(5))
-def test_sessions_grow_and_join_in_any_order_of_arrival_and_move_in_a_rescale(cluster, seed):
+@pytest.mark.parametrize(("seed", "before"), [*((seed, add) for seed in range(5)), (5, None)])
+def test_sessions_grow_and_join_in_any_order_of_arrival_and_move_in_a_rescale(
+    cluster, seed, before
+):
     def sessions(rows, tasks, ends=True, merge=add):
         streams, sink = StreamBuilder(tasks), Ledger()
         source = Log(rows, ["user", "at"], ends=ends)
@@ -219,7 +221,7 @@ def test_sessions_grow_and_join_in_any_order_of_arrival_and_move_in_a_rescale(cl
 
     rng = random.Random(seed)
     rows = [[rng.randrange(5), rng.randrange(150) / 10] for _ in range(300)]
-    cluster.submit("test", sessions(rows[:200], 2, ends=False)[0])
+    cluster.submit("test", sessions(rows[:200], 2, ends=False, merge=before)[0])
     wait_for(lambda: stats(cluster, "source")["acked"] == 200)
     cluster.kill("test")
     topology, folded = sessions(rows, 3)
@@ -232,18 +234,32 @@ def test_sessions_grow_and_join_in_any_order_of_arrival_and_move_in_a_rescale(cl
     assert sum(count for *_, count in folded.output) == 300
 
 
-@pytest.mark.parametrize(("before", "after"), [(None, add), (add, None)])
-def test_sessions_of_items_and_of_accumulators_do_not_share_state(cluster, before, after):
-    def sessions(merge, ends):
-        streams, rows = begin([[1]], ["at"], EventTime("at"), ends=ends)
-        rows.window(Session(5)).aggregate(0, add, merge).name("sessions")
-        return streams.build(QUICK)
-
-    cluster.submit("test", sessions(before, ends=False))
-    wait_for(lambda: stats(cluster, "source")["acked"] == 1)
-    cluster.kill("test")
+@pytest.mark.parametrize(("before", "after", "gap"), [(None, add, 6), (add, None, 5)])
+def test_sessions_take_over_no_other_gap_and_make_no_items_of_accumulators(
+    cluster, before, after, gap
+):
     with pytest.raises(TopologyFailed, match="and its state is of a"):
-        finish(cluster, sessions(after, ends=True))
+        upgrade_sessions(cluster, before, after, gap)
+
+
+def test_open_sessions_of_items_become_accumulators(cluster):
+    assert upgrade_sessions(cluster, None, add, 5) == [(1, 8, 103), (20, 25, 1)]
+
+
+def upgrade_sessions(cluster, before, after, gap):
+    def sessions(times, merge, gap, ends):
+        streams, rows = begin([[at] for at in times], ["at"], EventTime("at", lag=99), ends=ends)
+        windows = rows.map(lambda _: 1).window(Session(gap))
+        windows.aggregate(0, add, merge).name("sessions").to(sink := Ledger())
+        return streams.build(QUICK), sink
+
+    times = [1] * 100 + [2, 20]
+    cluster.submit("test", sessions(times, before, 5, ends=False)[0])
+    wait_for(lambda: stats(cluster, "source")["acked"] == len(times))
+    cluster.kill("test")
+    topology, sink = sessions([*times, 3, 3], after, gap, ends=True)
+    finish(cluster, topology)
+    return sorted(tuple(row[-3:]) for row in sink.output)
 
 
 def test_state_keeps_its_identity_when_steps_and_task_counts_change(cluster):
