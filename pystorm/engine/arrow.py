@@ -30,7 +30,10 @@ def capture(given: Any, fields: Sequence[str]) -> Any:
     if sorted(table.column_names) != sorted(fields):
         raise EmitError(f"its columns are {table.column_names}, and the fields are {list(fields)}")
     batches = _without_views(table.select(list(fields))).to_batches()
-    return pa.concat_batches(batches) if batches else None
+    if not batches:
+        return None
+    batch = pa.concat_batches(batches)  # This copies all but dictionaries.
+    return decode(encode(batch)) if any(map(_has_dictionary, batch.schema.types)) else batch
 
 
 def _without_views(table: Any) -> Any:
@@ -62,7 +65,7 @@ def encode(batch: Any) -> memoryview:
     return memoryview(sink.getvalue())
 
 
-def decode(data: bytes) -> Any:
+def decode(data: bytes | memoryview) -> Any:
     return pa.ipc.open_stream(data).read_next_batch()
 
 

@@ -11,6 +11,8 @@ from pystorm.engine.blocks import Block, Lent, Lineage, Part, decoded, encode_va
 from pystorm.topology.vouched import Vouched
 
 _VALUE_BYTES = 8
+_ARRAY_BYTES = 256
+"""What an Arrow column costs beside its buffers, of which it may have none."""
 
 
 class Loan:
@@ -18,7 +20,7 @@ class Loan:
 
     def __init__(self, blocks: Sequence[Block], kind: Lineage) -> None:
         self._blocks, self._kind = blocks, kind
-        self._size = sum(map(_block_size, blocks))
+        self._size = sum(_block_size(each) + _VALUE_BYTES * len(each.roots) for each in blocks)
 
     @staticmethod
     def suits(blocks: Sequence[Block]) -> bool:
@@ -39,7 +41,9 @@ def _columns(block: Block) -> Any:
 
 
 def _block_size(block: Block) -> int:
-    return sum(map(_size, block.columns)) if block.arrow is None else int(block.arrow.nbytes)
+    if block.arrow is None:
+        return sum(map(_size, block.columns))
+    return int(block.arrow.nbytes + _ARRAY_BYTES * block.arrow.num_columns)
 
 
 def _size(column: Sequence[Any]) -> int:

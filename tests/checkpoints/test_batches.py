@@ -2,9 +2,13 @@
 
 import json
 
+import numpy as np
+import pyarrow as pa
 import pytest
 
 from pystorm import Bolt, EventTime, Spout, TopologyBuilder
+from pystorm.engine.blocks import Block, Lineage, encode_body
+from pystorm.engine.loans import Loan
 from pystorm.engine.values import unpack
 from pystorm.testing import Harness, run
 from pystorm.topology.vouched import Vouched
@@ -104,6 +108,41 @@ def test_a_value_that_is_too_deep_is_refused_as_any_other(cluster):
 
     with pytest.raises(Exception, match="nested too deeply"):
         finish(cluster, forwarded(Deep(TEXTS), Taking()))
+
+
+def test_an_arrow_batch_of_only_nulls_is_lent(cluster):
+    class Nulls(Spout):
+        outputs, left = ["value"], 50
+
+        def next_tuple(self):
+            self.emit_arrow({"value": [None] * 100})
+            self.left -= 1
+            if not self.left:
+                self.finish()
+
+    finish(cluster, forwarded(Nulls(), bolt := Taking()))
+    assert bolt.seen == [None] * 5000
+
+
+@pytest.mark.parametrize("values", [[None], [1], [True] * 1000], ids=["null", "one", "bits"])
+def test_a_loan_takes_about_as_much_credit_as_its_encoding(values):
+    blocks = [Block("default", [], [1.5] * len(values), arrow=pa.record_batch({"value": values}))]
+    encoded = len(encode_body(blocks, kind=Lineage.TIME))
+    assert encoded / 2 < len(Loan(blocks, Lineage.TIME)) < encoded * 2
+
+
+def test_a_lent_dictionary_does_not_change_with_the_emitters_buffer(cluster):
+    class Reusing(Spout):
+        outputs = ["value"]
+
+        def next_tuple(self):
+            buffer = np.arange(3)
+            self.emit_arrow({"value": pa.DictionaryArray.from_arrays([2, 1, 0], buffer)})
+            buffer[:] = 9
+            self.finish()
+
+    finish(cluster, forwarded(Reusing(), bolt := Taking()))
+    assert bolt.seen == [2, 1, 0]
 
 
 def test_a_watermark_that_waits_takes_effect_after_the_rows_before_it(cluster):
