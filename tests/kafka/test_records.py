@@ -12,11 +12,11 @@ from pystorm.connectors.kafka.records import Fetched
 PARTITION = "topic", 0
 
 
-def batch(offsets, last=None, producer=0, control=False, codec=0):
+def batch(offsets, last=None, producer=0, control=False, codec=0, key=None, headers=()):
     """Compaction keeps a batch's `last` offset, even if that record is gone."""
     builder = DefaultRecordBatchBuilder(2, codec, bool(producer), producer or -1, 0, 0, 1 << 20)
     for offset in offsets:
-        builder.append(offset - offsets[0], 1000, None, b"%d" % offset * 20, [])
+        builder.append(offset - offsets[0], 1000, key, b"%d" % offset * 20, list(headers))
     data = builder.build()
     struct.pack_into(">q", data, 0, offsets[0])
     struct.pack_into(">i", data, 23, (last or offsets[-1]) - offsets[0])
@@ -70,3 +70,10 @@ def test_a_reader_may_stop_and_go_on_anywhere(seed):
 def test_damaged_data_is_never_delivered():
     with pytest.raises(ConnectionError, match="damaged data"):
         Fetched(PARTITION, 0, batch([0, 1]).replace(b"11", b"12"))
+
+
+@pytest.mark.parametrize("large", [{"key": bytes(90_000)}, {"headers": [("h", bytes(90_000))]}])
+def test_compressed_keys_and_headers_are_unpacked_a_few_megabytes_at_a_time(large):
+    data = b"".join(batch(range(at, at + 10), codec=1, **large) for at in range(0, 200, 10))
+    records = Fetched(PARTITION, 0, data).take(1000)
+    assert 0 < len(records.values) == records.next_offset <= 60

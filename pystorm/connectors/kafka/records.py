@@ -33,7 +33,7 @@ class Records:
         """Where to go on after them. Offsets have gaps, so it may be well past the last."""
         self.values: list[bytes | None] = []
         self.size = 0
-        """The bytes of the values."""
+        """The bytes of the values, and about those of the keys and headers that are kept."""
         self._spans: list[Sequence[int]] = []
         self._taken: list[Any] = []
 
@@ -48,6 +48,11 @@ class Records:
         self._spans.append(span if len(span) == len(run) else list(map(_OFFSET, run)))
         if not bare:
             self._taken += run
+            first = run[0]
+            if first.key:
+                self.size += len(run) * len(first.key)
+            for _, value in first.headers:
+                self.size += len(run) * len(value or b"")
 
     @cached_property
     def offsets(self) -> list[int]:
