@@ -200,9 +200,10 @@ def test_a_sink_that_has_asked_for_a_commit_takes_no_more_while_the_store_is_slo
     cluster, monkeypatch
 ):
     class Gathers(Bolt):
-        sizes, waiting = [], 0
+        sizes, waiting, taken = [], 0, 0
 
         def process_rows(self, rows):
+            Gathers.taken += len(rows)
             self.waiting += len(rows)
             if self.waiting >= 1000:
                 self.request_commit()
@@ -215,15 +216,18 @@ def test_a_sink_that_has_asked_for_a_commit_takes_no_more_while_the_store_is_slo
             pass
 
     def slowly(self, commit, real=Checkpoints.commit):
+        before = Gathers.taken
         time.sleep(0.1)
+        meanwhile.append(Gathers.taken - before)
         return real(self, commit)
 
+    meanwhile = []
     monkeypatch.setattr(Checkpoints, "commit", slowly)
     hourly = {"topology.state.checkpoint.interval.ms": 3_600_000}
     finish(cluster, chain(Rows([["x" * 1000]] * 30_000, tracked=False), Gathers(), config=hourly))
 
     assert sum(Gathers.sizes) == 30_000
-    assert max(Gathers.sizes) < 10_000
+    assert max(meanwhile) < 10_000
 
 
 def test_a_store_that_cannot_be_written_fails_the_start(cluster, tmp_path):
