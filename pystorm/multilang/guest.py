@@ -15,13 +15,14 @@ from copy import deepcopy
 from inspect import iscoroutine
 from itertools import count
 from logging.handlers import RotatingFileHandler
+from math import inf
 from pathlib import Path
 from typing import IO, Any, NoReturn
 
 from pystorm.multilang.hosted_io import Inlet, LogStream, Outlet, StormHandler, printable
 from pystorm.multilang.wire import FINISH_KEY, Garbage, StormWentAwayError
 from pystorm.topology.columns import checked_columns
-from pystorm.topology.components import BATCH_HOOKS, DEFAULT_STREAM, Bolt, Spout
+from pystorm.topology.components import BATCH_HOOKS, DEFAULT_STREAM, NO_TIMESTAMPS, Bolt, Spout
 from pystorm.topology.context import Context, SharedObjects
 from pystorm.topology.errors import EmitError, PystormError
 from pystorm.topology.guarantee import need_of_checkpoints
@@ -36,7 +37,7 @@ _FAILED, _HOST_LEFT = 1, 2
 
 
 class HostedContext(Context):
-    checkpointed = has_event_time = False
+    checkpointed = has_event_time = is_timed = False
 
     def __init__(self, told: Mapping[str, Any]) -> None:
         dict.__init__(self, told)
@@ -46,6 +47,10 @@ class HostedContext(Context):
         self.task_index = peers.index(task) if task in peers else 0
         self.task_count = len(peers) or 1
         self._shared = SharedObjects()
+
+    def wants_arrow(self, stream: str = DEFAULT_STREAM) -> bool:
+        """Values travel as JSON."""
+        return False
 
     def task_ids(self, component: str) -> list[int]:
         owners = self.get("task->component", {})
@@ -105,8 +110,17 @@ class Guest:
         if reason:
             self.component.logger.warning("Stalled: %s", reason)
 
-    def dead_letter(self, values: Any, reason: str) -> None:
+    def report_counts(self, source: str, stream: str, secs: float, counts: dict[str, int]) -> None:
+        """The protocol has no command for it."""
+
+    def dead_letter(self, values: Any, reason: str, stream: str | None = None) -> None:
         self.report(Reject(f"{reason} Dropped, as this host keeps no dead letters: {values!r}"))
+
+    def store_dead_letters(self, records: Any) -> NoReturn:
+        self._refuse("calls store_dead_letters", "dead letters")
+
+    def drpc_reply(self, return_info: Any, text: str, failed: bool) -> NoReturn:
+        self._refuse(f"calls drpc_{'fail' if failed else 'answer'}", "DRPC")
 
     def pause(self, secs: float) -> None:
         """Any message counts as a sign of life."""
@@ -129,16 +143,19 @@ class Guest:
     def failed(self, error: Exception, fatal: bool) -> None:
         raise NotImplementedError
 
+    def _refuse(self, deed: str, need: str) -> NoReturn:
+        raise PystormError(
+            f"{type(self.component).__name__} {deed}, so it needs pystorm's {need}, and cannot run "
+            "over multilang. Add it to a pystorm topology directly, without run()."
+        )
+
     def _begin(self) -> None:
         greeting, component = self.inlet.command(), self.component
         Path(greeting["pidDir"], str(os.getpid())).touch()
         self.send({"pid": os.getpid()})
         conf, context = component._handshake = greeting["conf"], HostedContext(greeting["context"])
         if need := need_of_checkpoints(component, timed=False):
-            raise PystormError(
-                f"{type(component).__name__} {need}, so it needs pystorm's checkpoints, and cannot "
-                "run over multilang."
-            )
+            self._refuse(need, "checkpoints")
         name = f"pystorm.component.{context['componentid']}"
         vars(component).setdefault("logger", logging.getLogger(name))
         vars(component).setdefault("metrics", Metrics())
@@ -177,13 +194,18 @@ class Guest:
 
 
 class BoltGuest(Guest):
+    watermark = -inf
+    """The protocol has no event time, so nothing is late."""
+    end_sent = False
+
     def __init__(self, component: Any, output: IO[Any]) -> None:
         super().__init__(component, output)
         self._current: Any = None
         self._open: set[Any] = set()
         """A second answer to one tuple would kill Storm's worker."""
         self._serving_thread: int | None = None
-        self._attend_secs: float | None = None
+        self._attend_secs: float | None = 0
+        self._batch_times: list[float] | None = None
 
     def step(self) -> None:
         bolt, self._current = self.component, None
@@ -238,6 +260,25 @@ class BoltGuest(Guest):
     def reset_timeout(self, tup: Any) -> None:
         """The protocol has no command for it."""
 
+    def wake(self) -> None:
+        # Until it serves, the first call of `attend` is still to come.
+        if self._serving_thread is not None:
+            self.inlet.interrupt()
+
+    def timestamps(self) -> list[float]:
+        if self._batch_times is None:
+            raise PystormError(NO_TIMESTAMPS)
+        return self._batch_times
+
+    def request_commit(self) -> None:
+        """There is none without checkpoints."""
+
+    def set_aside(self, values: Any, error: Exception, timestamp: float | None) -> NoReturn:
+        self._refuse("calls set_aside", "checkpoints")
+
+    def stamp(self, at: float) -> NoReturn:
+        self._refuse("calls stamp", "event time")
+
     def _answer(self, command: str, id: Any) -> None:
         with self.outlet.lock:
             # Until it serves, it is being called by a unit test, with tuples of that test's making.
@@ -265,7 +306,11 @@ class BoltGuest(Guest):
             self.call(bolt.process_tick, tup)
             done = bolt.auto_ack or bolt.acks_later
         elif hook := next((each for each in BATCH_HOOKS if defines(bolt, each)), None):
-            self.call(getattr(bolt, hook), _batch_of_one(hook, tup.values, bolt))
+            self._batch_times = [tup.timestamp]
+            try:
+                self.call(getattr(bolt, hook), _batch_of_one(hook, tup.values, bolt))
+            finally:
+                self._batch_times = None
             done = True
         else:
             self.call(bolt.process, tup)
@@ -331,6 +376,9 @@ class SpoutGuest(Guest):
 
     def demand(self) -> int:
         return 1
+
+    def drpc_requests(self) -> NoReturn:
+        self._refuse("calls drpc_requests", "DRPC")
 
     def wake(self) -> None:
         """The host asks for tuples all the time."""

@@ -4,6 +4,7 @@ import io
 import logging
 import threading
 from collections import deque
+from collections.abc import Callable
 from typing import IO, Any
 
 from pystorm.multilang.wire import LEVELS, Reader, StormWentAwayError, encode
@@ -42,27 +43,36 @@ class Inlet:
         self._commands = deque[Any]()
         self._task_ids = deque[Any]()
         self._changed = threading.Condition()
-        self._awaits_ids = False
+        self._awaits_ids = self._interrupted = False
         self._ending: Exception | None = None
         threading.Thread(target=self._read, name="multilang input", daemon=True).start()
 
     def command(self, wait_secs: float | None = None) -> Any:
-        """None if none comes in time."""
-        return self._next(self._commands, wait_secs)
+        """None if none comes in time, or before an `interrupt`."""
+        with self._changed:
+            command = self._next(self._commands, wait_secs, lambda: self._interrupted)
+            self._interrupted = False
+            return command
+
+    def interrupt(self) -> None:
+        """From any thread: end the wait for a command, or else spare the next one its wait."""
+        with self._changed:
+            self._interrupted = True
+            self._changed.notify_all()
 
     def task_ids(self) -> Any:
         # They come behind whatever commands the host has already written.
         self._awaits_ids = True
         try:
-            return self._next(self._task_ids, None)
+            return self._next(self._task_ids, None, lambda: False)
         finally:
             self._awaits_ids = False
 
-    def _next(self, queue: deque[Any], wait_secs: float | None) -> Any:
+    def _next(self, queue: deque[Any], wait_secs: float | None, give_up: Callable[[], bool]) -> Any:
         with self._changed:
             if not queue:
                 self._changed.notify_all()
-                self._changed.wait_for(lambda: queue or self._ending, wait_secs)
+                self._changed.wait_for(lambda: queue or self._ending or give_up(), wait_secs)
             if not queue and self._ending:
                 raise self._ending
             return queue.popleft() if queue else None

@@ -20,6 +20,7 @@ TICK_STREAM = "__tick"
 SET_ASIDE_STREAM = "__set_aside"
 STORED_STREAM = "__stored"
 BATCH_HOOKS = "process_rows", "process_columns", "process_arrow"
+NO_TIMESTAMPS = f"timestamps() works only in {', '.join(BATCH_HOOKS)}."
 
 
 @dataclass(frozen=True)

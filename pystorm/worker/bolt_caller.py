@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from pystorm.engine.roots import UNTRACKED
-from pystorm.topology.components import BATCH_HOOKS
+from pystorm.topology.components import BATCH_HOOKS, NO_TIMESTAMPS
 from pystorm.topology.errors import PystormError
 from pystorm.topology.hooks import defines, is_async
 from pystorm.topology.retry import Reject, Retry
@@ -100,7 +100,7 @@ class BoltCaller(Task):
 
     def timestamps(self) -> list[float]:
         if not self._batches or not self._batches.current:
-            raise PystormError(f"timestamps() works only in {', '.join(BATCH_HOOKS)}.")
+            raise PystormError(NO_TIMESTAMPS)
         return self.times_of(self._batches.current)
 
     def times_of(self, batch: AnyBatch) -> list[float]:

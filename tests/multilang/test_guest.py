@@ -1,11 +1,19 @@
 """`Component.run()`, against a script of what a host says."""
 
 import json
+import socket
 import subprocess
 import sys
+import time
+from concurrent.futures import ThreadPoolExecutor
+from subprocess import PIPE
 from textwrap import dedent, indent
 
 import pytest
+
+from pystorm import ShellSpout
+from pystorm.multilang.hosted_io import Inlet
+from support import Collect, chain, finish, wait_for
 
 CONTEXT = {
     "taskid": 3,
@@ -33,16 +41,28 @@ def fail(id):
     return {"command": "fail", "id": id}
 
 
+def script_of(*messages):
+    return "".join(f"{json.dumps(each)}\nend\n" for each in messages)
+
+
+def messages_in(script):
+    return list(map(json.loads, script.split("\nend\n")[:-1]))
+
+
+def program(base, body):
+    return f"from pystorm import *\nclass It({base}):\n{indent(dedent(body), '  ')}\nIt().run()"
+
+
 @pytest.fixture
 def converse(tmp_path):
     def run(base, body, *told, conf=None):
-        code = f"from pystorm import *\nclass It({base}):\n{indent(dedent(body), '  ')}\nIt().run()"
+        code = program(base, body)
         greeting = {"conf": conf or {}, "context": CONTEXT, "pidDir": str(tmp_path)}
-        script = "".join(f"{json.dumps(each)}\nend\n" for each in (greeting, *told))
+        script = script_of(greeting, *told)
         done = subprocess.run(
             [sys.executable, "-c", code], input=script, capture_output=True, text=True, timeout=60
         )
-        hello, *said = map(json.loads, done.stdout.split("\nend\n")[:-1])
+        hello, *said = messages_in(done.stdout)
         assert (tmp_path / str(hello["pid"])).exists()
         return said, done.returncode
 
@@ -94,6 +114,111 @@ def test_bad_columns_are_refused_whole(converse, columns, words):
 
 def test_a_spout_may_ask_to_be_woken(converse):
     assert converse("Spout", "def next_tuple(self): self.wake()", NEXT)[0] == [SYNC]
+
+
+def test_a_bolt_is_woken_from_another_thread_while_the_host_is_silent(tmp_path):
+    body = """
+        auto_ack, done = False, None
+        def process(self, tup):
+            import threading
+            self.tup, self.attended = tup, threading.Event()
+            threading.Thread(target=self.work).start()
+        def work(self):
+            self.attended.wait()
+            self.done = self.tup
+            self.wake()
+        def attend(self, input_ended):
+            if self.done:
+                self.ack(self.done)
+            elif hasattr(self, "tup"):
+                self.attended.set()
+    """
+    greeting = {"conf": {}, "context": CONTEXT, "pidDir": str(tmp_path)}
+    command, said = [sys.executable, "-c", program("Bolt", body)], tmp_path / "said"
+
+    with said.open("w") as output, subprocess.Popen(command, stdin=PIPE, stdout=output) as bolt:
+        bolt.stdin.write(script_of(greeting, tup()).encode())
+        bolt.stdin.flush()
+
+        assert wait_for(lambda: messages_in(said.read_text())[1:]) == [ack(14)]
+
+
+def test_an_interrupt_ends_one_wait_for_a_command():
+    ours, theirs = socket.socketpair()
+    with ThreadPoolExecutor() as pool, ours, theirs:
+        inlet = Inlet(ours.makefile("rb", buffering=0))
+        inlet.interrupt()
+        assert pool.submit(inlet.command).result(30) is None
+
+        with pytest.raises(TimeoutError):
+            (second := pool.submit(inlet.command)).result(0.05)
+        theirs.sendall(script_of(NEXT).encode())
+        assert second.result(30) == NEXT
+
+
+def test_a_batch_has_the_time_of_its_arrival(converse):
+    body = """
+        def process_rows(self, rows):
+            self.emit_rows([[self.timestamps()]], timestamps=self.timestamps())
+        def process_tick(self, tup):
+            self.timestamps()
+    """
+    before = time.time()
+
+    (emitted, acked, error, _), _ = converse("Bolt", body, tup(), TICK)
+
+    [[at]] = emitted["tuple"]
+    assert before <= at <= time.time() and acked == ack(14)
+    assert "timestamps() works only in process_rows" in error["msg"]
+
+
+def test_a_bolt_finds_no_event_time_and_no_commits(converse):
+    body = """
+        def process(self, tup):
+            self.request_commit()
+            self.report_counts("source", executed=1)
+            self.emit([repr(self.watermark), self.last_commit, self.context.is_timed])
+    """
+
+    assert converse("Bolt", body, tup())[0] == [emit(["-inf", False, False], anchors=[14]), ack(14)]
+
+
+@pytest.mark.parametrize("method", ["dead_letter", "keep_aside"])
+def test_what_would_be_a_dead_letter_is_reported(converse, method):
+    (error, acked), _ = converse(
+        "Bolt", f"def process(self, tup): self.{method}([7], 'Odd.')", tup()
+    )
+
+    assert "Odd. Dropped, as this host keeps no dead letters: [7]" in error["msg"]
+    assert acked == ack(14)
+
+
+@pytest.mark.parametrize(
+    ("base", "method", "arguments", "need"),
+    [
+        ("Bolt", "set_aside", "[1], ValueError()", "checkpoints"),
+        ("Bolt", "stamp", "0", "event time"),
+        ("Bolt", "store_dead_letters", "[([1], 'Odd.')]", "dead letters"),
+        ("Bolt", "drpc_answer", "'ticket', 'yes'", "DRPC"),
+        ("Bolt", "drpc_fail", "'ticket', 'no'", "DRPC"),
+        ("Spout", "drpc_requests", "", "DRPC"),
+    ],
+)
+def test_what_only_a_worker_can_do_is_refused_by_name(converse, base, method, arguments, need):
+    [error], status = converse(base, f"def initialize(self, *_): self.{method}({arguments})")
+
+    assert f"PystormError: It calls {method}, so it needs pystorm's {need}," in error["msg"]
+    assert status == 1
+
+
+def test_a_file_spout_runs_as_a_program(cluster, tmp_path):
+    (book := tmp_path / "book").write_text("a\nb\n")
+    code = f"from pystorm.connectors.files import FileSpout; FileSpout({str(book)!r}).run()"
+    spout = ShellSpout([sys.executable, "-c", code], outputs=["line"], finite=True)
+
+    finish(cluster, chain(spout, sink := Collect()))
+
+    assert sink.values == ["a", "b"]
 
 
 def test_a_heartbeat_gets_only_sync(converse):
