@@ -26,7 +26,7 @@ from pystorm.cluster.records import (
     TopologyRecord,
 )
 from pystorm.cluster.starts import StartWatch
-from pystorm.cluster.store import Change, Check, Store
+from pystorm.cluster.store import Change, Check, Store, check_size
 from pystorm.cluster.tables import Tables
 from pystorm.topology.errors import AlreadyAlive, NotAlive, PystormError, did_you_mean
 from pystorm.topology.validation import check_name
@@ -34,6 +34,8 @@ from pystorm_nimbus import lifecycle, upgrades
 from pystorm_nimbus.homes import out_of_sight
 from pystorm_nimbus.scheduler import Demand, Layout, schedule
 
+# Below what one write may hold. Otherwise a growing history would leave no room to write a kill.
+_MAX_ADMITTED_BYTES = 900_000
 _EVENTS_KEPT = 100
 _DETAIL_CHARS = 2000
 _HISTORY_SECS = 30 * 86_400
@@ -63,6 +65,7 @@ class Master:
         self.check_free(name)
         record, layout = self._settle(self._stamp(draft, now), homes)
         record, assignment = _assign(record, (), layout, self.tables.supervisors.all())
+        self._admit(record, assignment)
         submitted = Event(now, "submitted", f"{record.id} {note}".strip())
         self._write(name, record, assignment, [submitted], now)
         for old, history in self.tables.history.all().items():
@@ -97,10 +100,13 @@ class Master:
         upgrades.check_replaceable(old)
         if old.id != old_id:
             raise PystormError(f"Someone else has just replaced {old.name!r}. Look, and try again.")
-        new, _ = self._settle(self._stamp(draft, now), homes)
+        new, layout = self._settle(self._stamp(draft, now), homes)
         event = Event(now, "replacing", f"by {new.id} {note}".strip())
         record = upgrades.begin(old, new, patience)
-        self._write(old.name, record, self.tables.assignments.get(old.name), [event], now)
+        current = self.tables.assignments.get(old.name)
+        for assignment in current, _assign(new, (), layout, self.tables.supervisors.all())[1]:
+            self._admit(record, assignment)
+        self._write(old.name, record, current, [event], now)
         return new
 
     def history(self, name: str) -> History:
@@ -178,6 +184,11 @@ class Master:
         self._place(now, silent)
         self._judge_starts(now)
         self._forget_retired(now)
+
+    def _admit(self, record: TopologyRecord, assignment: Assignment | None) -> None:
+        name, tables = record.name, self.tables
+        changes = tables.topologies.put(name, record), tables.assignments.put(name, assignment)
+        check_size(changes, _MAX_ADMITTED_BYTES)
 
     def _stamp(self, draft: TopologyRecord, now: float) -> TopologyRecord:
         """Make it a new run."""

@@ -2,7 +2,7 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -11,8 +11,8 @@ import msgspec
 from pystorm.storage.folder import Folder
 from pystorm.topology.errors import PystormError
 
-MAX_TRANSACTION_BYTES = 900_000
-"""ZooKeeper refuses requests of about 1 MB, and does it by dropping the connection."""
+MAX_TRANSACTION_BYTES = 1_000_000
+"""ZooKeeper refuses requests of 1 MiB, and does it by dropping the connection."""
 
 
 class Conflict(Exception):
@@ -43,6 +43,15 @@ class Check(NamedTuple):
     version: int
 
 
+def check_size(steps: Iterable[Change | Check], limit: int) -> None:
+    size = sum(len(s.path) + len(s.data or b"") + 100 for s in steps if isinstance(s, Change))
+    if size > limit:
+        raise PystormError(
+            f"The topology's records take {size:,} bytes in ZooKeeper, and the limit is {limit:,}. "
+            "Use fewer components, executors or workers."
+        )
+
+
 class Store(ABC):
     """One session. Paths are `/table/name`."""
 
@@ -54,12 +63,7 @@ class Store(ABC):
 
     def commit(self, *steps: Change | Check) -> None:
         """Make all the changes, or raise `Conflict` and make none."""
-        size = sum(len(s.path) + len(s.data or b"") + 100 for s in steps if isinstance(s, Change))
-        if size > MAX_TRANSACTION_BYTES:
-            raise PystormError(
-                f"The topology's records take {size:,} bytes, and ZooKeeper's limit is "
-                f"{MAX_TRANSACTION_BYTES:,}. Use fewer components, executors or workers."
-            )
+        check_size(steps, MAX_TRANSACTION_BYTES)
         self._commit(*steps)
 
     @abstractmethod
