@@ -15,7 +15,7 @@ import click
 from pystorm.cli.options import Config, with_config
 from pystorm.cluster.keys import Keys, secret_file, store_secret
 from pystorm.cluster.network import LOOPBACK, is_one_host
-from pystorm.cluster.tickets import FULL, READ_ONLY, sign_in_link
+from pystorm.cluster.tickets import FULL, READ_ONLY, sign_in_link, site_url
 from pystorm.topology.settings import Settings, read_settings
 
 if TYPE_CHECKING:
@@ -115,8 +115,7 @@ def _url(settings: Settings, port: int) -> str:
     host = settings.ui_host or LOOPBACK
     if host == "0.0.0.0":
         host = settings.hostname or LOOPBACK
-    host = f"[{host}]" if ":" in host else host
-    return f"{'https' if settings.ui_certificate else 'http'}://{host}:{port}"
+    return site_url(host, port, bool(settings.ui_certificate))
 
 
 def _print_link(keys: Keys, url: str) -> None:

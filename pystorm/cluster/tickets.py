@@ -23,6 +23,11 @@ class Ticket:
         return f"{text}.{keys.sign(f'{purpose} {text}')}"
 
 
+def site_url(host: str, port: int, secure: bool) -> str:
+    host = f"[{host}]" if ":" in host else host
+    return f"{'https' if secure else 'http'}://{host}:{port}"
+
+
 def sign_in_link(keys: Keys, url: str, role: str, now: float) -> str:
     return f"{url}/login?key={Ticket(role, int(now * 1000)).signed(keys, 'link')}"
 

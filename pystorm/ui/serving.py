@@ -14,7 +14,7 @@ from aiohttp.typedefs import Handler, Middleware
 
 from pystorm.cluster.keys import Keys
 from pystorm.cluster.store import Unavailable
-from pystorm.cluster.tickets import FULL, READ_ONLY
+from pystorm.cluster.tickets import FULL, READ_ONLY, site_url
 from pystorm.topology.errors import NotAlive, PystormError
 from pystorm.topology.settings import Settings, home
 
@@ -125,7 +125,7 @@ class HTTPServer:
             self.close()
             raise PystormError(f"{problem} Is another daemon running? Check {keys}.")
         self.port: int = self._runner.addresses[0][1]
-        self.url = f"{'https' if tls else 'http'}://{host}:{self.port}"
+        self.url = site_url(host, self.port, bool(tls))
 
     def close(self) -> None:
         self._run(self._runner.cleanup())

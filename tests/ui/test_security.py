@@ -1,13 +1,16 @@
 import re
+import socket
 import ssl
 import subprocess
 from contextlib import closing
 
 import pytest
+from aiohttp import web
 
 from daemons import Cluster, Daemon, free_port
 from pystorm.cluster.keys import Keys, store_secret
 from pystorm.cluster.tickets import Tickets
+from pystorm.ui.serving import HTTPServer
 from support import PYSTORM, ROOT, pystorm, wait_for
 from ui_site import Site, ask, orders
 
@@ -160,6 +163,25 @@ def test_the_daemon_serves_tls_and_the_command_signs_in_to_it(tmp_path, tls):
         home = ask(f"https://127.0.0.1:{port}/", tls=trust, Cookie=cookie.partition(";")[0])
         assert "read-only" in home.text and "no topologies" in home.text
     assert pystorm("token", "--read-only").stdout.strip() == Keys().token("read-only")
+
+
+def test_an_ipv6_host_is_bracketed_in_a_link():
+    store_secret()
+
+    link = pystorm("token", "--link", "-cui.host=::1", "-cui.port=8081").stdout
+
+    assert link.startswith("http://[::1]:8081/login?key=")
+
+
+def test_a_server_on_ipv6_answers_at_the_url_that_it_gives():
+    try:
+        socket.create_server(("::1", 0), family=socket.AF_INET6).close()
+    except OSError:
+        pytest.skip("loopback has no IPv6")
+
+    with closing(HTTPServer(web.Application(), "::1", [0], "")) as server:
+        assert server.url == f"http://[::1]:{server.port}"
+        assert ask(f"{server.url}/").status == 404
 
 
 def test_a_local_run_prints_a_link(tmp_path):
