@@ -4,8 +4,9 @@ import re
 import shutil
 import signal
 from contextlib import closing
+from itertools import pairwise
 from pathlib import Path
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import psutil
 import pytest
@@ -13,7 +14,7 @@ from playwright.sync_api import expect
 
 from browser import page as page
 from daemons import Cluster, Daemon, free_port
-from pystorm import TopologyBuilder
+from pystorm import Bolt, Retry, TopologyBuilder
 from support import PYSTORM, pystorm, wait_for
 from ui_site import MARKUP, Absorb, Orders, Site, fifty, marked, orders, unreadable
 
@@ -230,3 +231,60 @@ def test_spaces_and_wide_names_are_shown_as_they_are_and_stay_in_their_boxes(clu
 
         page.goto(f"{site.url}/topology/shop/configuration")
         assert '"a   b"' in page.locator("#settings").inner_text()
+
+
+HEBREW, OVERRIDDEN = "שלום", "a\N{RIGHT-TO-LEFT OVERRIDE}bc"
+
+
+def reads_left_to_right(line):
+    """Whether the pieces of text in the element are drawn in the order of the source."""
+    edges = line.evaluate("""line => {
+        const texts = document.createTreeWalker(line, NodeFilter.SHOW_TEXT), edges = [];
+        while (texts.nextNode()) {
+            const range = new Range();
+            range.selectNode(texts.currentNode);
+            const {left, right} = range.getBoundingClientRect();
+            if (texts.currentNode.data.trim()) edges.push([left, right]);
+        }
+        return edges;
+    }""")
+    assert len(edges) > 1
+    return all(right <= left + 1 for (_, right), (left, _) in pairwise(edges))
+
+
+@pytest.mark.parametrize("text", [HEBREW, OVERRIDDEN], ids=["hebrew", "overridden"])
+def test_right_to_left_names_and_values_do_not_move_the_text_around_them(cluster, page, text):
+    class Source(Orders):
+        outputs = [f"{text}1", f"{text}2"]
+
+        def emit(self, values, tup_id):
+            super().emit([text, text], tup_id)
+
+    class Refuses(Bolt):
+        retry, seen = Retry(1), 0
+
+        def process(self, tup):
+            self.seen += 1
+            if self.seen == 1:
+                raise ValueError(text)
+
+    builder = TopologyBuilder()
+    builder.set_spout("source", Source())
+    builder.set_bolt(text, Refuses()).shuffle_grouping("source")
+    cluster.submit("shop", builder.create_topology())
+    wait_for(lambda: cluster.describe("shop")["dead_letters"]["count"])
+    lines = {
+        "": "#errors summary",
+        "/dead-letters": "summary",
+        f"/component?id={quote(text)}": "#figures h2",
+        "/tuples?component=source": "td.text",
+    }
+    with closing(Site(cluster)) as site:
+        page.goto(site.link())
+        page.wait_for_url(f"{site.url}/")
+        moved = []
+        for path, selector in lines.items():
+            page.goto(f"{site.url}/topology/shop{path}")
+            if not reads_left_to_right(page.locator(selector).first):
+                moved.append(path)
+    assert moved == []
