@@ -89,7 +89,9 @@ class _Binder:
     def _query(self, node: exp.Expr, frame: _Frame) -> Relation:
         self._relations += 1
         if self._relations > MAX_RELATIONS:
-            raise SqlError(f"With its views written out, the query has over {MAX_RELATIONS} parts.")
+            raise SqlError(
+                f"With its views written out, the statement has over {MAX_RELATIONS:,} queries."
+            )
         if isinstance(node, exp.With):
             for definition in node.expressions:
                 name = self._dialect.key(definition.args["alias"].this)

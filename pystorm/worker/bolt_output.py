@@ -7,6 +7,7 @@ from pystorm.engine.blocks import Block
 from pystorm.engine.capture import OutStream
 from pystorm.engine.frames import Cause
 from pystorm.engine.lanes import Lanes
+from pystorm.engine.outbox import BACK_EDGE_BYTES
 from pystorm.engine.roots import UNTRACKED
 from pystorm.state.dead_letters import Owner
 from pystorm.topology.components import DEFAULT_STREAM
@@ -17,7 +18,10 @@ from pystorm.worker.letterbox import make_letter
 from pystorm.worker.task import Task
 
 _CELLS_PER_TARGET = 2048
-_OVERFLOW = "The back edge of a cycle overflowed."
+_OVERFLOW = (
+    f"The back edge of a cycle overflowed: over {BACK_EDGE_BYTES >> 20} MiB were waiting on it. "
+    "Emit less into the cycle, or lower topology.max.spout.pending."
+)
 
 
 class BoltOutput:

@@ -13,10 +13,10 @@ from functools import reduce
 from pathlib import Path
 from typing import NamedTuple
 
-from pystorm import Bolt, LocalCluster, PystormError, Spout, TopologyBuilder
+from pystorm import Bolt, LocalCluster, PystormError, Retry, Spout, TopologyBuilder
 from pystorm.connectors.files import FileSink, FileSpout
 from pystorm.testing import run
-from support import Collect, Feeder, Pass, Rows, chain, finish, wait_for
+from support import Collect, Feeder, Pass, Rows, Shared, chain, finish, wait_for
 
 MIB = 1 << 20
 REFUSED = 3
@@ -74,12 +74,17 @@ def depth_of(value):
     return depth
 
 
-def output(spout, *bolts):
-    """The spout's rows. A dead letter counts as a refusal."""
-    result = run(chain(spout, *bolts), raise_errors=False)
+def completed(topology):
+    """A dead letter counts as a refusal."""
+    result = run(topology, raise_errors=False)
     for error in [*result.errors, *(letter.error for letter in result.dead_letters)]:
         raise PystormError(str(error))
-    return result["source"]
+    return result
+
+
+def output(spout, *bolts):
+    """The spout's rows."""
+    return completed(chain(spout, *bolts))["source"]
 
 
 @trial(16 * MIB, "the limit is 16 MiB", mib=400)
@@ -144,6 +149,30 @@ def held_tuples(count):
         assert finish(cluster, topology)["components"]["bolt1"]["acked"] == count
 
 
+@trial(32 * MIB - 2048, "over 32 MiB", above=32 * MIB)
+def back_edge_bytes(size):
+    """So much is waiting, with a few hundred bytes for each frame, when one more tuple is sent."""
+
+    class Flood(Bolt):
+        outputs = ["value"]
+        retry = Retry(1)
+        seen = Shared()
+
+        def process(self, tup):
+            if tup.component != "source":
+                self.seen.append(len(tup.values.value))
+                return
+            for length in lengths:
+                self.emit([bytes(length)])
+                self.keep_alive()  # It sends what has been emitted.
+
+    lengths, builder = [size // 4] * 4 + [1], TopologyBuilder()
+    builder.set_spout("source", Rows([[0]]))
+    builder.set_bolt("flood", Flood()).shuffle_grouping("source").shuffle_grouping("flood")
+    completed(builder.create_topology())
+    assert Flood.seen == lengths
+
+
 @trial(64 * MIB, "over 64 MiB", above=65 * MIB, mib=450)
 def multilang_message_bytes(size):
     from pystorm.multilang import wire
@@ -171,6 +200,14 @@ def tasks_in_a_worker(count):
         cluster.submit("test", builder.create_topology())
         cluster.wait("test")
     assert len(sink.seen) == 1000
+
+
+@trial(256, "limited to 256")
+def local_workers(count):
+    """Only two start, as there are two executors."""
+    with LocalCluster() as cluster:
+        finish(cluster, chain(Rows([[1]]), sink := Collect()), workers=count)
+    assert sink.values == [1]
 
 
 @trial(100, "1 to 100 characters")
@@ -334,6 +371,28 @@ def sql_characters(length):
 @trial(400, "400 SELECTs and tables", secs=30, slow=True)
 def sql_selects(count):
     assert len(selected(" UNION ALL ".join(["SELECT 1"] * count))) == count
+
+
+@trial(1000, "over 1,000 queries")
+def sql_queries_written_out(count):
+    """A view of 99 queries is used nine times. Each SELECT, UNION and WITH is a query."""
+    view = " UNION ALL ".join(["SELECT 1 AS k"] * 50)
+    singles, odd = divmod(count - 9 * 101, 2)
+    parts = ["SELECT k FROM v"] * 9 + ["SELECT 1"] * (singles - 1)
+    parts.append("SELECT k FROM (SELECT 1 AS k) AS one" if odd else "SELECT 1")
+    assert selected(f"WITH v AS ({view}) {' UNION ALL '.join(parts)}") == [(1,)] * (450 + singles)
+
+
+@trial(300_000, "over 300,000 columns and terms", secs=120, mib=2700, slow=True)
+def sql_terms_written_out(count):
+    """A view is used ten times. Beside the lists' values, there are 105 columns and terms."""
+
+    def listing(values):
+        return f"SELECT k FROM t WHERE k IN ({','.join(map(str, range(values)))})"
+
+    uses = " UNION ALL ".join(["SELECT k FROM v"] * 10)
+    query = f"WITH v AS ({listing(29_000)}) {uses} UNION ALL {listing(count - 290_105)}"
+    assert selected(query) == [(1,)] * 11
 
 
 @trial(240, "250 steps deep|nested too deeply", above=251)
