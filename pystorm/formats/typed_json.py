@@ -29,6 +29,7 @@ _CACHED_BYTES, _CACHED_MESSAGES = 256 << 10, 1024
 """The objects of more would have left the processor's cache by the time they are read."""
 _BROKEN = (msgspec.DecodeError, UnicodeError, RecursionError, ArithmeticError)
 _PACKED = {pa.int32(): "i", pa.int64(): "q", pa.float64(): "d"}
+_PLAIN: dict[type, Any] = {str: pa.string(), int: pa.int64()}
 _NULL = Raw(b"null")
 _members = msgspec.json.Decoder(dict[str, Raw]).decode
 _value = msgspec.json.Decoder(float_hook=Decimal).decode
@@ -40,7 +41,8 @@ class JsonRows:
         self._getters = list(map(_getter, range(len(columns))))
         self._keys = [column.name for column in columns]
         """How the data spells each column."""
-        self._checked = [column.natural for column in columns]
+        self._guesses = list(map(_guesses, columns))
+        self._checked = [next(each, None) for each in self._guesses]
         """The class that the struct insists on, if any."""
         self._order: dict[str, None] = dict.fromkeys(self._keys)
         self._quick: Any = None
@@ -96,22 +98,16 @@ class JsonRows:
         columns = [(*each, list[Any]()) for each in zip(self._columns, checked, strict=True)]
         for rows in groups:
             for (column, sure, found), get in zip(columns, self._getters, strict=True):
-                found += [_array(get(rows), column.type)] if sure else get(rows)
-        return [
-            pa.concat_arrays(found)
-            if sure
-            else (_json_texts if column.is_json else convert)(found, column, faults)
-            for column, sure, found in columns
-        ]
+                found += [_array(get(rows), column, sure)] if sure else get(rows)
+        return [_joined(found, column, sure, faults) for column, sure, found in columns]
 
     def _learn(self, members: dict[str, Raw], keys: list[str | None], row: Any) -> bool:
         before = list(self._keys), list(self._checked), set(self._order)
         for at, key in enumerate(keys):
             self._keys[at] = key or self._keys[at]
-            [value], natural = self._getters[at]([row]), self._checked[at]
-            whole = natural is int and type(value) is Decimal and value == value.to_integral_value()
-            if whole or (value is not None and (type(value) is str) != (natural is str)):
-                self._checked[at] = None
+            [value] = self._getters[at]([row])
+            if _disproves(value, self._columns[at], self._checked[at]):
+                self._checked[at] = next(self._guesses[at], None)
         if len(self._order) + len(members) <= _MOST_KEYS:
             self._order = dict.fromkeys([*members, *self._order])
         if changed := before != (self._keys, self._checked, set(self._order)):
@@ -161,7 +157,35 @@ def _getter(at: int) -> Any:
     return eval(f"lambda rows: [row.f{at} for row in rows]")
 
 
-def _array(values: list[Any], kind: Any) -> Any:
+def _guesses(column: Column) -> Iterator[type]:
+    """The classes that all of its values may have, the likeliest first."""
+    if column.is_json or pa.types.is_decimal(column.type):
+        return
+    if column.natural not in (None, str):
+        yield column.natural
+    yield str
+    if pa.types.is_timestamp(column.type):
+        yield int
+
+
+def _disproves(value: Any, column: Column, guess: type | None) -> bool:
+    """A value that could never fit the column says nothing of the others."""
+    if value is None or type(value) is guess:
+        return False
+    if guess is str or guess is not column.natural or type(value) is str:
+        return True
+    return guess is int and type(value) is Decimal and value == value.to_integral_value()
+
+
+def _joined(found: list[Any], column: Column, checked: type | None, faults: Faults) -> Any:
+    if not checked:
+        return (_json_texts if column.is_json else convert)(found, column, faults)
+    array = pa.concat_arrays(found)
+    return array if checked is column.natural else convert(array, column, faults)
+
+
+def _array(values: list[Any], column: Column, checked: type) -> Any:
+    kind = column.type if checked is column.natural else _PLAIN[checked]
     if code := _PACKED.get(kind):
         with suppress(struct.error):  # There is a None.
             data = pa.py_buffer(struct.pack(f"{len(values)}{code}", *values))

@@ -10,7 +10,7 @@ import pytest
 from aiokafka.partitioner import murmur2
 
 from pystorm.connectors.kafka.partitioning import shares
-from pystorm.formats.typed import Column, convert, fitter
+from pystorm.formats.typed import Column, convert, exact_json, fitter
 from pystorm.formats.typed_encoders import sifted
 from pystorm.formats.typed_formats import Format
 
@@ -143,6 +143,22 @@ def test_a_column_converts_as_its_values_would_alone(kind):
 
         got = [BAD if at in faults else value for at, value in enumerate(got)]
         assert repr(got) == repr(list(map(alone, values))), values
+
+
+@pytest.mark.parametrize("kind", [kind for kind in TYPES if kind != "ANY"])
+def test_json_that_changes_how_it_writes_a_column_converts_as_each_value_would(kind):
+    rng, of = random.Random(kind), column(kind)
+    numbers = [0, 1, 200, 1_700_000_000_000, 10**15, 2**63, Decimal("2.5"), Decimal("2.0")]
+    for _ in range(40):
+        decoder = Format().decoder([of])
+        for _ in range(6):
+            pool = rng.choice([PIECES, ["12", "1700000000000"], numbers[:4], numbers, [True]])
+            values, faults = rng.choices([*pool, None], k=3), {}
+            alone = convert(values, of, faults).to_pylist()
+            wanted = [BAD if at in faults else (value,) for at, value in enumerate(alone)]
+
+            messages = [exact_json.encode({"V": value}) for value in values]
+            assert repr(decoded(decoder, messages)) == repr(wanted), values
 
 
 def test_what_a_message_gives_depends_on_no_other():
