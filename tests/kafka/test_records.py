@@ -4,7 +4,7 @@ import random
 import struct
 
 import pytest
-from aiokafka.record.default_records import DefaultRecordBatchBuilder
+from aiokafka.record.default_records import DefaultRecordBatchBuilder, _DefaultRecordBatchBuilderPy
 from aiokafka.record.util import calc_crc32c
 
 from pystorm.connectors.kafka.records import Fetched
@@ -65,6 +65,27 @@ def test_a_reader_may_stop_and_go_on_anywhere(seed):
                 if fetched.exhausted or rng.random() < 0.3:
                     break
         assert (seen, position) == ([at for at in visible if start <= at < stop], stop)
+
+
+@pytest.mark.parametrize("codec", range(5))
+@pytest.mark.parametrize("most", [1, 2, 3, 100])
+def test_a_header_name_that_is_not_utf_8_does_not_stop_the_reader(codec, most):
+    # Only aiokafka's Python builder can be made to write one.
+    class Latin(str):
+        def encode(self, *_):
+            return b"caf\xe9"
+
+    builder = _DefaultRecordBatchBuilderPy(2, codec, False, -1, 0, 0, 1 << 20)
+    for offset in range(6):
+        names = ["é", Latin()] if offset in (3, 4) else ["é"]
+        builder.append(offset, 1000, None, b"%d" % offset * 99, [(name, None) for name in names])
+    fetched, seen = Fetched(PARTITION, 1, bytes(builder.build()) + batch([6])), []
+    while not fetched.exhausted:
+        records = fetched.take(most)
+        names = ([name for name, _ in each] for each in records.headers)
+        seen += zip(records.offsets, (each[:1] for each in records.values), names, strict=True)
+    wanted = [["é"], ["é"], ["é", "caf?"], ["é", "caf?"], ["é"], []]
+    assert seen == [(at, b"%d" % at, names) for at, names in enumerate(wanted, 1)]
 
 
 def test_damaged_data_is_never_delivered():

@@ -1,6 +1,7 @@
 """SASL and TLS."""
 
 import logging
+import random
 
 import pytest
 
@@ -34,6 +35,21 @@ def test_sasl_over_tls(kafka, login, security, mechanism, caplog):
 
     assert there_and_back(kafka, login | {"sasl_mechanism": mechanism}) == ["a"]
     assert security.password not in caplog.text
+
+
+@pytest.mark.parametrize("secure", [True, False])
+def test_answers_of_every_size_arrive_whole(kafka, login, secure):
+    rng, topic = random.Random(1), kafka.topic()
+    sizes = [10, 900_000, 900_000, 10, 65_000, 66_000, 300_000, 10, 900_000]
+    values = [rng.randbytes(size) for size in sizes]
+    for value in values:
+        kafka.write(topic, [value])
+    # Then the broker sends one batch at a time.
+    client = {"max_partition_fetch_bytes": 1} | (login if secure else {})
+    servers = kafka.addresses["SASL_SSL"] if secure else kafka.servers
+
+    spout = KafkaSpout(topic, servers, format="bytes", until_end=True, client_config=client)
+    assert [row.value for row in run(chain(spout), timeout=30)["source"]] == values
 
 
 def test_a_client_certificate_with_a_locked_key(kafka, security, tmp_path):

@@ -22,6 +22,7 @@ from aiokafka.protocol.coordination import FindCoordinatorRequest
 from aiokafka.protocol.metadata import MetadataRequest
 from aiokafka.protocol.offset import OffsetRequest
 
+from pystorm.connectors.kafka.bulk import BulkConnection
 from pystorm.connectors.kafka.config import Address, ClientConfig
 from pystorm.topology.errors import PystormError, did_you_mean
 
@@ -31,6 +32,8 @@ Leaders = Mapping[Partition, Address | None]
 
 LATEST, EARLIEST = -1, -2
 OUTSIDER = -1, ""
+FETCHES = "fetch"
+"""The lane for large answers."""
 _TOPIC_RESOURCE = 2
 _CREATION_SECS = 5
 _REFUSALS = (
@@ -58,7 +61,8 @@ class Cluster:
         reused = key in self._connections
         try:
             if (connection := self._connections.get(key)) is None:
-                made = await create_conn(*broker, **self.config.connection())
+                connect = BulkConnection.open if lane == FETCHES else create_conn
+                made = await connect(*broker, **self.config.connection())
                 if (connection := self._connections.setdefault(key, made)) is not made:
                     made.close()
             return await connection.send(request)

@@ -18,6 +18,7 @@ from aiokafka.protocol.fetch import FetchRequest
 
 from pystorm.connectors.kafka.cluster import (
     EARLIEST,
+    FETCHES,
     LATEST,
     Cluster,
     Leaders,
@@ -270,7 +271,7 @@ class Reader:
         )
         wait_ms = min(_FETCH_WAIT_MS, config["request_timeout_ms"] // 2)
         request = FetchRequest(wait_ms, 1, max(_AHEAD_BYTES, each), int(self._committed), wanted)
-        answer = await self.cluster.ask(leader, request, "fetch")
+        answer = await self.cluster.ask(leader, request, FETCHES)
         check(answer.error_code, "a fetch")
         for topic, parts in answer.topics:
             for index, *part in parts:

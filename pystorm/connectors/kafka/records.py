@@ -13,6 +13,7 @@ import google_crc32c
 from aiokafka.record.memory_records import MemoryRecords
 
 from pystorm.connectors.kafka.cluster import Partition, describe
+from pystorm.connectors.kafka.header_names import mended
 from pystorm.topology.errors import Halt
 
 _OFFSET = attrgetter("offset")
@@ -32,6 +33,8 @@ class Records:
         self.partition, self.next_offset = partition, next_offset
         """Where to go on after them. Offsets have gaps, so it may be well past the last."""
         self.values: list[bytes | None] = []
+        self.has_tombstones = False
+        """Some value is None."""
         self.size = 0
         """The bytes of the values, and about those of the keys and headers that are kept."""
         self._spans: list[Sequence[int]] = []
@@ -42,7 +45,11 @@ class Records:
         the rest be freed while it is in the cache."""
         values = [record.value for record in run]
         self.values += values
-        self.size += sum(map(len, filter(None, values)))
+        try:
+            self.size += sum(map(len, values))
+        except TypeError:
+            self.size += sum(map(len, filter(None, values)))
+            self.has_tombstones = True
         self.next_offset = run[-1].offset + 1
         span = range(run[0].offset, self.next_offset)
         self._spans.append(span if len(span) == len(run) else list(map(_OFFSET, run)))
@@ -92,7 +99,9 @@ class Fetched:
         self.partition = partition
         self.size = len(data)
         self.next_offset = self.first = offset
-        self.batches: deque[Any] = deque()
+        self.batches: deque[tuple[Any, slice]] = deque()
+        """With where each lies in the data."""
+        self._data, self._due = data, offset
         self._rest: Iterator[Any] | None = None
         self._ahead: list[Any] = []
         """The next record of the first batch, which shows that it has more."""
@@ -101,7 +110,8 @@ class Fetched:
         # The broker may cut the last batch short, and then it is not returned here.
         for batch in iter(MemoryRecords(data).next_batch, None):
             length, version, crc = _ENVELOPE.unpack_from(data, at)
-            covered = data[at + _ENVELOPE.size : (at := at + _BEFORE_LENGTH_ENDS + length)]
+            place = slice(at, at := at + _BEFORE_LENGTH_ENDS + length)
+            covered = data[place.start + _ENVELOPE.size : at]
             # aiokafka's own CRC-32C takes ten times as long.
             if not (google_crc32c.value(covered) == crc if version == 2 else batch.validate_crc()):
                 raise ConnectionError(
@@ -113,7 +123,7 @@ class Fetched:
             if batch.is_control_batch:
                 aborting.discard(batch.producer_id)
             elif not (batch.is_transactional and batch.producer_id in aborting):
-                self.batches.append(batch)
+                self.batches.append((batch, place))
             self.next_offset = max(batch.next_offset, offset)
         if stop is not None:
             self.next_offset = min(self.next_offset, stop)
@@ -143,14 +153,21 @@ class Fetched:
 
     def _next_run(self, most: int) -> list[Any]:
         # Asking a batch for an iterator a second time would start it again.
-        rest = self._rest = self._rest or chain(self.batches[0])
+        rest = self._rest = self._rest or chain(self.batches[0][0])
         run = self._ahead
-        run += islice(rest, most - len(run))
-        self._ahead = list(islice(rest, 1))
+        try:
+            run += islice(rest, most - len(run))
+            self._ahead = list(islice(rest, 1))
+        except UnicodeDecodeError:
+            again = MemoryRecords(mended(self._data[self.batches[0][1]])).next_batch()
+            self._rest, self._ahead = chain(again), []
+            return []
         if not self._ahead:
             self.batches.popleft()
             self._rest = None
-        if run and not self.first <= run[0].offset <= run[-1].offset < self.next_offset:
-            first = bisect_left(run, self.first, key=_OFFSET)
-            return run[first : bisect_left(run, self.next_offset, key=_OFFSET)]
+        if run and not self._due <= run[0].offset <= run[-1].offset < self.next_offset:
+            first = bisect_left(run, self._due, key=_OFFSET)
+            run = run[first : bisect_left(run, self.next_offset, key=_OFFSET)]
+        if run:
+            self._due = run[-1].offset + 1
         return run

@@ -65,9 +65,10 @@ class TopicSpout(KafkaSpout, ArrowSpout):
             )
 
     def _decode_values(self, records: Records, faults: Faults) -> Any:
-        messages: list[Any] = list(records.values)
+        messages: list[Any] = records.values
         own = Faults()
-        if records.size > _MOST_MESSAGE_BYTES or not all(messages):
+        if records.size > _MOST_MESSAGE_BYTES or records.has_tombstones:
+            messages = list(messages)
             for at, message in enumerate(messages):
                 if message is None or len(message) > _MOST_MESSAGE_BYTES:
                     own[at] = "has no value." if message is None else "is too large for a row."
