@@ -12,6 +12,7 @@ from pystorm.engine.roots import UNTRACKED, union
 from pystorm.topology.errors import EmitError
 from pystorm.topology.tuples import Origin, Root, Tuple, TupleId
 from pystorm.worker.letterbox import Replay
+from pystorm.worker.originals import Originals
 from pystorm.worker.task import Task
 
 OPEN, ACKED, FAILED = range(3)
@@ -21,7 +22,7 @@ OPEN, ACKED, FAILED = range(3)
 class Delivery(Origin):
     """Tuples refer to this and it to none of them, so it dies with the last one that is kept."""
 
-    __slots__ = ("held", "held_at", "history", "part", "replay", "rows")
+    __slots__ = ("held", "held_at", "history", "originals", "part", "replay", "rows")
 
     def __init__(
         self,
@@ -39,7 +40,9 @@ class Delivery(Origin):
         """Only for an untracked tuple that this task is trying again."""
         self.replay = replay
         self.part: Part | None = None
-        self.rows = slice(0)
+        self.rows = slice(0, 1)
+        self.originals: Originals | None = None
+        """None if the bolt gets only copies of the values, as a batch hook does."""
 
     @property
     def among_others(self) -> bool:

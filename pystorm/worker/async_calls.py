@@ -17,6 +17,7 @@ from pystorm.topology.event_time import seconds
 from pystorm.topology.tuples import Tuple
 from pystorm.worker.fast_emit import Cursor
 from pystorm.worker.loop_bell import LoopBell
+from pystorm.worker.originals import restore
 
 if TYPE_CHECKING:
     from pystorm.worker.bolt_caller import BoltCaller
@@ -168,6 +169,7 @@ class AsyncCalls:
                     if call.traced or not task.tries_again(error, failures):
                         raise
                 call.stage.clear()
+                restore(call.tup)
                 await asyncio.sleep(History(failures).delay(task.policy.backoff_secs))
         except asyncio.CancelledError:
             call.error = RuntimeError("process was cancelled")

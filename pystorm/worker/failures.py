@@ -20,6 +20,7 @@ from pystorm.topology.tuples import Tuple, values_class
 from pystorm.worker.acking import Acks, Delivery, Failed
 from pystorm.worker.errors import Described, describe, shorten
 from pystorm.worker.letterbox import Replay, make_letter
+from pystorm.worker.originals import Originals, restore
 from pystorm.worker.outcomes import retry_halt_or_keep
 from pystorm.worker.task import Task
 
@@ -47,6 +48,8 @@ class Failures:
         if not acks.failures:
             return False
         failures = [acks.failures.popleft() for _ in range(len(acks.failures))]
+        for failure in failures:
+            restore(failure.tup)
         was_failing = streak.failing
         run_starts = len(failures) - min(acks.in_a_row, len(failures))
         shown = [shorten(repr(tuple(failure.tup.values))) for failure in failures]
@@ -117,7 +120,7 @@ class Failures:
         sender = self._task.host.plan.components[source]
         delivery = Delivery(source, stream, sender.first_task, timestamp, history, replay)
         named = tuple if stream == SET_ASIDE_STREAM else values_class(sender.streams[stream].fields)
-        self.retries.add(Tuple(named(values), 0, delivery), now)
+        self._retry(named(values), delivery, now)
 
     def _readdress(self, name: FileName, letters: list[tuple[DeadLetter, list[Any]]]) -> None:
         """The bolt had another number of tasks when these were written, so keys have moved."""
@@ -190,7 +193,11 @@ class Failures:
         again = Delivery(
             tup.component, tup.stream, tup.task, tup.timestamp, history, delivery.replay
         )
-        self.retries.add(Tuple(tup.values, 0, again), at)
+        self._retry(tup.values, again, at)
+
+    def _retry(self, values: Sequence[Any], delivery: Delivery, at: float) -> None:
+        delivery.originals = Originals.of_row(values)
+        self.retries.add(Tuple(values, 0, delivery), at)
 
     def _kept(self, root: Any, hold: int, replay: Any) -> None:
         self._acks.release(root, hold)
@@ -204,6 +211,6 @@ def captured(values: Sequence[Any]) -> list[Raw]:
         try:
             row.append(Raw(pack(value)))
         except EmitError:
-            # The bolt has changed its input into something that cannot be stored.
+            # It came in an Arrow batch, and has no form that a tuple can hold.
             row.append(Raw(pack(repr(value))))
     return row

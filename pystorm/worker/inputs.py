@@ -10,6 +10,7 @@ from pystorm.engine.frames import Frame
 from pystorm.engine.roots import UNTRACKED, batches_of
 from pystorm.topology.tuples import Tuple, values_class
 from pystorm.worker.acking import Delivery
+from pystorm.worker.originals import Originals
 from pystorm.worker.task import Task
 
 RUN_ROWS = 1024
@@ -32,7 +33,8 @@ class Inputs:
         task = self._task
         source = task.host.plan.owners[frame.source].id
         ordered: list[tuple[int, Tuple]] = []
-        for part in decode_body(frame.body):
+        for place, part in enumerate(decode_body(frame.body)):
+            originals = Originals.of_part(frame.body, place)
             if frame.mixed and not task.touched_untracked:
                 task.touched_untracked = UNTRACKED in part.roots()
             values = map(self.named[source, part.stream], part.rows())
@@ -40,6 +42,7 @@ class Inputs:
             for start in range(0, part.count, size):
                 delivery = Delivery(source, part.stream, frame.source, frame.sent_at)
                 delivery.part, delivery.rows = part, slice(start, start + size)
+                delivery.originals = originals
                 indexes = _RUN_INDEXES if size == RUN_ROWS else range(size)
                 run = map(Tuple, islice(values, size), indexes, repeat(delivery))
                 if part.order is None:

@@ -59,6 +59,20 @@ def test_a_retry_does_not_see_what_the_failed_call_changed(cluster):
     assert bolt.seen == list(map(json.loads, TEXTS))
 
 
+def test_a_retry_of_one_lent_tuple_does_not_see_what_the_failed_call_changed(cluster):
+    class OneByOne(Bolt):
+        def __init__(self):
+            self.seen = Shared()
+
+        def process(self, tup):
+            self.seen.append(tup.values.value.pop("n"))
+            if len(self.seen) == 3:
+                raise ConnectionError("once")
+
+    finish(cluster, forwarded(Parsing(TEXTS), bolt := OneByOne()))
+    assert bolt.seen == [0, 1, 2, *range(2, 20)]
+
+
 def test_the_next_bolt_does_not_see_what_an_event_time_function_changed(cluster):
     rule = EventTime(lambda row: row.value.pop("n"))
     finish(cluster, forwarded(Parsing(TEXTS), bolt := Taking(), event_time=rule))

@@ -337,6 +337,18 @@ def test_held_tuples_are_in_the_checkpoint():
         assert [tup.values.value for _, tup in keep.kept] == ["done", "open", "open"]
 
 
+def test_a_held_tuple_is_in_the_checkpoint_as_it_arrived():
+    keep = Keep()
+    with Harness(chain(Rows(), keep, config={"topology.guarantee": "exactly-once"})) as harness:
+        send(harness, {"cents": 3})
+        for _ in range(2):
+            held = keep.kept[-1][1].values.value
+            held["cents"] *= 100
+            harness.advance_time(1)
+            harness.crash()
+        assert [tup.values.value["cents"] for _, tup in keep.kept] == [300, 300, 3]
+
+
 def test_a_repeated_commit_is_known_by_its_txid():
     class Sum(Bolt):
         def __init__(self):

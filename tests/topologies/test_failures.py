@@ -19,6 +19,7 @@ import psycopg
 import pytest
 
 from pystorm import Bolt, PystormError, Reject, Retry, Secret, TopologyBuilder, TopologyFailed
+from pystorm.engine.values import unpack
 from pystorm.local import journal
 from pystorm.state.collection import Collection
 from pystorm.state.dead_letters import DeadLetters
@@ -80,6 +81,63 @@ def test_a_bad_tuple_is_retried_and_then_kept(cluster, store, tracked):
     assert letter.error == "ValueError: no 7"
     assert "raise self.error" in letter.traceback
     assert outcome["dead_letters"] == {"count": 1, "path": store.url}
+
+
+class Spoiling(Pass):
+    """Changes each input, and then raises for the order 1500, so many times."""
+
+    retry = Retry(attempts=4, backoff=0.001)
+
+    def __init__(self, error, times):
+        self.errors = Shared([error] * times)
+
+    def process(self, tup):
+        order = tup.values.value
+        order["cents"] *= 100
+        if order["id"] == 1500 and self.errors:
+            raise self.errors.pop()("no")
+        self.emit([order])
+
+
+class SpoilingLater(Spoiling):
+    async def process(self, tup):
+        super().process(tup)
+
+
+class Orders(Rows):
+    """More in one frame than a bolt is given in one run."""
+
+    def next_tuple(self):
+        self.emit_rows([[{"id": id, "cents": 3}] for id in range(2000)])
+        self.finish()
+
+
+spoilers = pytest.mark.parametrize("bolt", [Spoiling, SpoilingLater])
+guarantees = pytest.mark.parametrize("guarantee", ["at-least-once", "exactly-once"])
+
+
+@spoilers
+@guarantees
+@pytest.mark.parametrize("error", [ConnectionError, ValueError])
+def test_a_retry_has_the_values_as_they_arrived(bolt, guarantee, error):
+    topology = chain(Orders(), bolt(error, 3), config={"topology.guarantee": guarantee})
+
+    made = run(topology, raise_errors=False)["bolt1"]
+
+    assert sorted((each["id"], each["cents"]) for (each,) in made) == [
+        (id, 300) for id in range(2000)
+    ]
+
+
+@spoilers
+@guarantees
+@pytest.mark.parametrize("error", [Reject, ValueError])
+def test_a_dead_letter_has_the_values_as_they_arrived(bolt, guarantee, error):
+    topology = chain(Orders(), bolt(error, 99), config={"topology.guarantee": guarantee})
+
+    [letter] = run(topology, raise_errors=False).dead_letters
+
+    assert unpack(letter.values) == [{"id": 1500, "cents": 3}]
 
 
 def test_every_run_logs_what_it_left(cluster, store, caplog):

@@ -17,6 +17,7 @@ from pystorm.worker.checkpointed.committer import Committer
 from pystorm.worker.checkpointed.guarded import GuardedBolt
 from pystorm.worker.checkpointed.tables import Tables
 from pystorm.worker.failures import captured
+from pystorm.worker.originals import as_arrived
 
 
 class CheckpointedBolt(GuardedBolt):
@@ -218,7 +219,7 @@ class CheckpointedBolt(GuardedBolt):
 
     def _stored(self, tup: Tuple) -> list[Any]:
         history = tup._origin.history or History()  # type: ignore[attr-defined]
-        row, watermark = encode_values(captured(tup.values)), self._time.for_input(history)
+        row, watermark = encode_values(captured(as_arrived(tup))), self._time.for_input(history)
         return [tup.component, tup.stream, row, tup.timestamp, history.spent, watermark]
 
     def request_commit(self) -> None:

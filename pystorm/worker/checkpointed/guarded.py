@@ -25,6 +25,7 @@ from pystorm.worker.checkpointed.output import KeepingAcks, TimedOutput
 from pystorm.worker.checkpointed.tables import Tables
 from pystorm.worker.checkpointed.timekeeper import Timekeeper
 from pystorm.worker.host import Stopping
+from pystorm.worker.originals import restore
 
 if TYPE_CHECKING:
     from pystorm.worker.async_calls import Call
@@ -302,6 +303,7 @@ class GuardedBolt(Member, BoltTask):
 
     def _process_again(self, tup: Tuple) -> None:
         self._reopen(tup)
+        restore(tup)
         self.calls.once(self._hook, tup)
 
     def _without_input(self, hook: str, *arguments: Any) -> Any:
