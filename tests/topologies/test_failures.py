@@ -2,10 +2,12 @@
 
 import asyncio
 import io
+import json
 import os
 import socket
 import subprocess
 import threading
+from base64 import b64encode
 from collections import Counter
 from contextlib import contextmanager
 from types import SimpleNamespace
@@ -17,6 +19,7 @@ import aiohttp
 import numpy
 import psycopg
 import pytest
+from yarl import URL
 
 from pystorm import Bolt, PystormError, Reject, Retry, Secret, TopologyBuilder, TopologyFailed
 from pystorm.engine.values import unpack
@@ -543,13 +546,38 @@ def test_a_revealed_secret_stays_out_of_errors(cluster, store, monkeypatch):
     assert "tr0ub4dor" not in repr(outcome)
 
 
-@pytest.mark.parametrize("form", [repr, str.strip, str.encode, quote, quote_plus])
+@pytest.mark.parametrize(
+    "form",
+    [
+        repr,
+        str.strip,
+        str.encode,
+        quote,
+        quote_plus,
+        json.dumps,
+        lambda text: repr(json.dumps(text)),
+        lambda text: quote(quote(text)),
+        lambda text: URL("http://127.0.0.1/").with_query(key=text),
+        lambda text: URL(f"http://127.0.0.1/?key={text}"),
+        lambda text: URL("http://127.0.0.1/") / text,
+    ],
+)
 def test_a_secret_is_hidden_in_the_forms_that_errors_give_it(monkeypatch, form):
-    monkeypatch.setenv("DB_PASSWORD", "horse/\\b\u00e4ttery staple\n")
+    monkeypatch.setenv("DB_PASSWORD", "horse/\\\\b\u00e4ttery@+'\"\U0001f40e= staple\n")
 
     shown = describe(ValueError(form(Secret.env("DB_PASSWORD").reveal()))).error
 
     assert "[secret]" in shown and "horse" not in shown and "staple" not in shown
+
+
+@pytest.mark.parametrize("user", ["me", "ann", "anna"])
+def test_a_secret_is_hidden_in_a_basic_header(monkeypatch, user):
+    monkeypatch.setenv("API_PASSWORD", "correct horse")
+    header = b64encode(f"{user}:{Secret.env('API_PASSWORD').reveal()}".encode()).decode()
+
+    before, after = describe(ValueError(header)).error.split("[secret]")
+
+    assert len(before) <= len("ValueError: ") + 7 and len(after.rstrip("=")) <= 1
 
 
 def test_a_missing_secret_stops_the_start(cluster):
