@@ -1,6 +1,6 @@
 """When things happened, as opposed to when their tuples arrive."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
@@ -9,7 +9,7 @@ from math import isfinite
 from operator import attrgetter, itemgetter, sub
 from typing import Any
 
-from pystorm.topology.errors import InvalidTopology
+from pystorm.topology.errors import InvalidTopology, PystormError, did_you_mean
 
 IDLE_SECS = 60
 # The year 5138 in seconds, and 1973 in milliseconds.
@@ -83,6 +83,16 @@ def within(values: Sequence[Any], keys: Sequence[str]) -> Sequence[Any]:
     return values
 
 
+def _dead_end(path: str, value: Any, key: str) -> str:
+    if isinstance(value, Mapping):
+        return f"{path} has no key {key!r}.{did_you_mean(key, list(map(str, value)))}"
+    if value is None:
+        return f"{path} is None."
+    is_text = isinstance(value, str | bytes)
+    fix = "If it is JSON, have the spout parse it." if is_text else "Give EventTime a function."
+    return f"{path} is of type {type(value).__name__}, and a path leads only into dicts. {fix}"
+
+
 @dataclass(frozen=True)
 class EventTime:
     """`extract` gives a tuple's time: a field's name, a path into one such as "value.at", or a
@@ -111,7 +121,14 @@ class EventTime:
         if callable(self.extract):
             return self.extract(values)
         field, *keys = path_of(self.extract, values._fields)
-        return within([values[values._fields.index(field)]], keys)[0]
+        value = values[values._fields.index(field)]
+        for key in keys:
+            try:
+                value = value[key]
+            except (LookupError, TypeError):
+                raise PystormError(_dead_end(field, value, key)) from None
+            field += f".{key}"
+        return value
 
     @property
     def lag_secs(self) -> float:

@@ -91,6 +91,21 @@ def test_a_path_finds_the_time_in_a_lent_column(cluster):
     assert bolt.seen == [(id(each), each["n"] / 1000) for each in spout.made]
 
 
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (b'{"meta": {"times": 1}}', "value.meta has no key 'time'. Did you mean 'times'?"),
+        (b'{"meta": null}', "value.meta is None."),
+        (b'"{}"', "value is of type str, and a path leads only into dicts. If it is JSON, have"),
+        (b"[1]", "value is of type list, and a path leads only into dicts. Give EventTime a"),
+    ],
+)
+def test_a_dead_letter_says_where_a_path_ends(text, reason):
+    rule = EventTime("value.meta.time")
+    [letter] = run(forwarded(Parsing([text]), Taking(), event_time=rule)).dead_letters
+    assert letter.error.startswith(f"It has no event time: {reason}")
+
+
 def test_a_row_that_a_path_does_not_fit_is_a_dead_letter():
     spout, rule = Parsing([*TEXTS, b'{"m": 1}', b'"n"']), EventTime("value.n")
     result = run(forwarded(spout, bolt := Taking(), event_time=rule))

@@ -12,6 +12,7 @@ from pystorm.engine.blocks import Block, Lent, decoded
 from pystorm.engine.watermarks import SourceWatermark
 from pystorm.topology.builder import Declaration
 from pystorm.topology.components import Spout
+from pystorm.topology.errors import PystormError
 from pystorm.topology.event_time import EventTime, all_epoch_secs, epoch_secs, path_of, within
 from pystorm.topology.tuples import values_class
 from pystorm.worker.task import Task
@@ -70,8 +71,9 @@ class SourceTime:
                 times.append(epoch_secs(rule.of(values), rule.unit))
             except Exception as error:
                 times.append(None)
-                reason = f"It has no event time: {type(error).__name__}: {error}."
-                self._task.keep_record(values, reason)
+                explained = isinstance(error, PystormError)
+                reason = error if explained else f"{type(error).__name__}: {error}."
+                self._task.keep_record(values, f"It has no event time: {reason}")
         return times
 
     def _own_rows(self, block: Block) -> Iterator[tuple[Any, ...]]:
