@@ -17,6 +17,7 @@ from pystorm.topology.components import DEFAULT_STREAM, StatefulBolt, Stream
 from pystorm.topology.context import Context
 from pystorm.topology.errors import Halt
 from pystorm.windows import Window, WindowedBolt
+from pystorm.windows.inputs import check_keys
 from pystorm.windows.kinds import Kind, Sliding
 
 QUERIES: Fields = ("key", "answer_on", "question")
@@ -60,6 +61,7 @@ class TableBolt(StatefulBolt):
         changed: dict[Any, Any] = {}
         try:
             saved = self.state.get_each(keys, NOTHING)
+            check_keys([key for key, old in zip(keys, saved, strict=True) if old is NOTHING])
             for key, value, old in zip(keys, values, saved, strict=True):
                 if (old := changed.get(key, old)) is NOTHING:
                     changed[key] = value if is_partial else aggregation.start(value)
@@ -112,6 +114,7 @@ class CellBolt(StatefulBolt):
         # Only a source that was idle can be behind the watermark here.
         if (earliest := end(min(columns.first))) <= self.watermark:
             raise self.step.blame(late(earliest, self.watermark))
+        check_keys(columns.key)
         for key, first, last, partial in zip(*columns, strict=True):
             if (old := state.get((key, first, last), NOTHING)) is not NOTHING:
                 partial = self._merge(old, partial)

@@ -10,6 +10,7 @@ from pystorm.streams.outlets import late
 from pystorm.topology.components import StatefulBolt
 from pystorm.topology.context import Context
 from pystorm.topology.tuples import Tuple
+from pystorm.windows.inputs import check_keys
 
 SIDES: Fields = ("key", "side", "item")
 LEFT, RIGHT = 0, 1
@@ -37,6 +38,7 @@ class IntervalJoin(StatefulBolt):
 
     def process(self, tup: Tuple) -> None:
         key, side, item = tup.values
+        check_keys([key])
         at = tup.timestamp if self.needs_event_time or not self.within else self.now()
         if self.needs_event_time and at < self.watermark:
             raise late(at, self.watermark)

@@ -13,7 +13,7 @@ from pystorm.topology.errors import InvalidTopology, PystormError, nearest
 from pystorm.topology.hooks import defines
 from pystorm.topology.retry import Reject
 from pystorm.topology.tuples import Tuple
-from pystorm.windows.inputs import Input, as_key, inputs_of
+from pystorm.windows.inputs import PLAIN_KEYS, Input, as_key, inputs_of
 from pystorm.windows.keepers import keeper_of
 from pystorm.windows.kinds import CountWindow, Kind, goes_by_event_time
 from pystorm.windows.outcomes import Outcomes
@@ -24,7 +24,6 @@ from pystorm.windows.window import Shape, Shapes, Window
 LATE_FIELD = "late_tuple"
 LAYOUT = None, MARK, "layout"
 _VERSION = 1
-_PLAIN_KEYS = frozenset([str, int, bytes, type(None)])
 
 
 class WindowedBolt(StatefulBolt):
@@ -115,7 +114,7 @@ class _Windows:
             return
         shape, key_of = self._only_input or self._inputs[tup.component, tup.stream]
         key = key_of(values := tup.values)
-        self._keeper.add(key if type(key) in _PLAIN_KEYS else as_key(key), [at, shape, *values])
+        self._keeper.add(key if type(key) in PLAIN_KEYS else as_key(key), [at, shape, *values])
 
     def _turn_away(self, tup: Tuple) -> None:
         bolt = self._bolt

@@ -1,11 +1,13 @@
 """The streams that a windowed bolt subscribes to, and the keys of their tuples."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
 
 from pystorm.topology.context import Context
 from pystorm.topology.retry import Reject
+
+PLAIN_KEYS = frozenset([str, int, bytes, type(None)])
 
 
 class Input(NamedTuple):
@@ -33,6 +35,12 @@ def inputs_of(context: Context) -> list[Input]:
         for component, streams in context["source->stream->grouping"].items()
         for stream, grouping in streams.items()
     )
+
+
+def check_keys(keys: Sequence[Any]) -> None:
+    """State and timers under a NaN would never be found again."""
+    if not PLAIN_KEYS.issuperset(map(type, keys)):
+        as_key(keys)
 
 
 def as_key(value: Any) -> Any:

@@ -8,7 +8,7 @@ import runpy
 import signal
 from collections import Counter
 from functools import partial
-from math import inf
+from math import inf, nan
 from operator import add, methodcaller
 
 import pyarrow.compute as pc
@@ -240,6 +240,26 @@ def test_sessions_take_over_no_other_gap_and_make_no_items_of_accumulators(
 ):
     with pytest.raises(TopologyFailed, match="and its state is of a"):
         upgrade_sessions(cluster, before, after, gap)
+
+
+@pytest.mark.parametrize("key", [lambda row: row.size, lambda row: ("size", row.size)])
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda keyed: keyed.count().final(),
+        lambda keyed: keyed.reduce(max).final(),
+        lambda keyed: keyed.window(Tumbling(10)).count(),
+        lambda keyed: keyed.window(Session(10)).count(),
+        lambda keyed: keyed.join(keyed, within=(1, 1)),
+    ],
+)
+def test_an_item_whose_key_is_nan_is_a_dead_letter(key, operation):
+    streams, rows = begin([[nan, 1], [1.5, 2]], ["size", "at"], EventTime("at"))
+
+    output, letters = results(streams, operation(rows.key_by(key)))
+
+    assert len(output) == 1 and "nan" not in repr(output)
+    assert letters and all("nan cannot be a key" in letter.error for letter in letters)
 
 
 def test_open_sessions_of_items_become_accumulators(cluster):
