@@ -187,7 +187,8 @@ class FoldedWindows(WindowedBolt):
         self.step, self.aggregation, self.window = step, aggregation, window
 
     def initialize(self, conf: Mapping[str, Any], context: Context) -> None:
-        settle_layout(self, "window that keeps its items")
+        advice = "An aggregate that had accumulators needs its merge to go on from them. "
+        settle_layout(self, "window that keeps its items", advice * (not self.aggregation.merge))
 
     def process(self, tup: Any) -> None:
         try:
@@ -220,11 +221,15 @@ class FoldedWindows(WindowedBolt):
         self.emit([window.key, window.start, window.end, self.aggregation.result(table[None])])
 
 
-def settle_layout(bolt: StatefulBolt, layout: str) -> None:
+def settle_layout(bolt: StatefulBolt, layout: str, advice: str = "") -> None:
     """An upgrade that gave the old accumulators a new meaning would give wrong results."""
     if (old := bolt.broadcast_state.get(_LAYOUT, "different kind")) != layout and bolt.state:
         raise Halt(
-            f"It is now a {layout}, and its state is of a {old}. Give it another name and drop "
-            "the old one's state, or start with --fresh."
+            f"It is now {_one(layout)}, and its state is of {_one(old)}. {advice}To start it "
+            "empty, give it another name and drop the old one's state, or start with --fresh."
         )
     bolt.broadcast_state[_LAYOUT] = layout
+
+
+def _one(thing: str) -> str:
+    return f"an {thing}" if thing[0] in "aeiou" else f"a {thing}"

@@ -242,6 +242,11 @@ def test_sessions_take_over_no_other_gap_and_make_no_items_of_accumulators(
         upgrade_sessions(cluster, before, after, gap)
 
 
+def test_an_upgrade_that_removes_merge_is_told_so(cluster):
+    with pytest.raises(TopologyFailed, match=r"of an aggregate over Session.*needs its merge"):
+        upgrade_sessions(cluster, add, None, 5)
+
+
 @pytest.mark.parametrize("key", [lambda row: row.size, lambda row: ("size", row.size)])
 @pytest.mark.parametrize(
     "operation",
