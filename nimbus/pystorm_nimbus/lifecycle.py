@@ -91,7 +91,7 @@ def advance(
     if record.rebalance:
         if assignment is not None:
             return record, not _drained(record, assignment, seen, now)
-        return (record if seen.running else _rebalanced(record, record.rebalance, seen)), False
+        return (record if seen.running else rebalanced(record, record.rebalance, seen)), False
     if assignment is not None and _all_done(assignment, seen):
         failure = _never_worked(record.plan, seen)
         return replace(
@@ -157,7 +157,7 @@ def _pinned(plan: Plan, holdings: Mapping[str, Holding]) -> str | None:
     return None
 
 
-def _rebalanced(record: TopologyRecord, change: Rebalance, seen: Observation) -> TopologyRecord:
+def rebalanced(record: TopologyRecord, change: Rebalance, seen: Observation) -> TopologyRecord:
     plan = _resized(record.plan, change.parallelism, record.plan.checkpointed)
     # A key that pins the number of tasks may have come during the drain.
     if seen.checkpointing and _pinned(plan, seen.checkpointing.holdings):

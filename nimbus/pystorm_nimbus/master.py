@@ -135,6 +135,10 @@ class Master:
     ) -> None:
         old = self.find(name)
         if (record := change(old)) != old:
+            if record.rebalance and record.rebalance != old.rebalance:
+                self._admit_rebalanced(
+                    lifecycle.rebalanced(record, record.rebalance, Observation())
+                )
             self._write(name, record, self.tables.assignments.get(name), [Event(now, what)], now)
 
     def summaries(self, now: float) -> list[dict[str, Any]]:
@@ -189,6 +193,13 @@ class Master:
         name, tables = record.name, self.tables
         changes = tables.topologies.put(name, record), tables.assignments.put(name, assignment)
         check_size(changes, _MAX_ADMITTED_BYTES)
+
+    def _admit_rebalanced(self, record: TopologyRecord) -> None:
+        """Beforehand, as it would be too late to refuse once its workers have stopped."""
+        supervisors = self.tables.supervisors.all()
+        [layout] = schedule({"": _demand(record, (), supervisors)}, supervisors.values()).values()
+        if not isinstance(layout, str):
+            self._admit(*_assign(record, (), layout, supervisors))
 
     def _stamp(self, draft: TopologyRecord, now: float) -> TopologyRecord:
         """Make it a new run."""

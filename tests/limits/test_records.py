@@ -5,6 +5,7 @@ import re
 from functools import partial
 
 import pytest
+from msgspec.structs import replace
 
 from pystorm import PystormError
 from pystorm.cluster.messages import Observation
@@ -62,3 +63,18 @@ def test_an_upgrade_counts_both_versions_and_the_new_ones_executors(master):
 
     new = master.upgrade(old.id, draft(300_000, seed=1), Patience(), "", (), 1)
     assert master.find("test").successor.id == new.id
+
+
+def test_a_rebalance_that_could_not_be_stored_is_refused_while_the_topology_runs(master):
+    given = draft(600_000)
+    master.submit(replace(given, plan=replace(given.plan, checkpointed=True)))
+
+    def rebalance(workers, executors):
+        change = partial(lifecycle.rebalance, workers=workers, executors={"bolt1": executors})
+        master.update("test", partial(change, wait_secs=0, now=1), "rebalanced", 1)
+
+    refused_size(lambda: rebalance(1000, 50_000))
+    assert master.find("test").status is Status.ACTIVE
+
+    rebalance(10, 500)
+    assert master.find("test").status is Status.REBALANCING
