@@ -3,6 +3,7 @@
 import asyncio
 import json
 import re
+import sys
 import time
 from datetime import UTC, datetime
 
@@ -15,6 +16,7 @@ from pystorm import (
     InvalidTopology,
     PystormError,
     Retry,
+    ShellSpout,
     TopologyBuilder,
     TopologyFailed,
 )
@@ -157,6 +159,19 @@ def test_only_a_failed_record_is_replayed(kafka, cluster):
 
     assert sorted(bolt.seen) == sorted([*numerals(10), "1"])
     assert kafka.committed(f"{topic}-source") == {(topic, 0): 10}
+
+
+def test_it_runs_as_a_program(kafka):
+    topic = kafka.topic(2)
+    kafka.write(topic, numerals(100))
+    made = f"KafkaSpout({topic!r}, {kafka.servers!r}, {topic!r}, until_end=True)"
+    code = f"from pystorm.connectors.kafka import KafkaSpout; {made}.run()"
+    spout = ShellSpout([sys.executable, "-c", code], outputs=KafkaSpout.outputs, finite=True)
+
+    rows = run(chain(spout), timeout=60)["source"]
+
+    assert sorted(row.value for row in rows) == sorted(numerals(100))
+    assert sum(kafka.committed(topic).values()) == 100
 
 
 def test_records_that_used_up_their_attempts_are_committed(kafka, cluster):
