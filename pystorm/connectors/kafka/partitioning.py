@@ -54,7 +54,7 @@ def _hashes(keys: Sequence[bytes]) -> Any:
     for length in np.unique(lengths).tolist():
         [rows] = (lengths == length).nonzero()
         if length > _LONGEST_SHORT_KEY:
-            hashes[rows] = [_hash(keys[row]) for row in rows]
+            hashes[rows] = [_hash(keys[row]) for row in rows.tolist()]
             continue
         padded = np.zeros((len(rows), length // 4 * 4 + 4), np.uint8)
         padded[:, :length] = data[starts[rows, None] + np.arange(length)]

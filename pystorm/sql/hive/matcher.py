@@ -146,11 +146,11 @@ class Matcher:
     def _reads(self, text: bytes, at: Offsets) -> Flags:
         """Whether the text, of 8 bytes at most, is at each position."""
         if len(text) == 1:
-            return self._data.take(at) == text[0]  # type: ignore[no-any-return]
+            return self._data.take(at) == text[0]  # type: ignore[no-any-return, unused-ignore]
         words = np.ndarray(len(self._data) - 7, "<u8", self._data, strides=(1,))
         inside = np.minimum(at, len(words) - 1)
         found = words[inside] >> ((at - inside) << 3).view(np.uint64)
-        return found & (1 << 8 * len(text)) - 1 == int.from_bytes(text, "little")  # type: ignore[no-any-return]
+        return found & (1 << 8 * len(text)) - 1 == int.from_bytes(text, "little")  # type: ignore[no-any-return, unused-ignore]
 
     def _one(self, lines: _Lines, ranges: Ranges) -> _Lines:
         if ranges and ranges[-1][1] >= 128:
@@ -195,7 +195,7 @@ class Matcher:
         return self._give_up(lines.rows)
 
     def _starts_character(self, at: Offsets) -> Flags:
-        return self._data.take(at, mode="clip") & 0xC0 != 0x80  # type: ignore[no-any-return]
+        return self._data.take(at, mode="clip") & 0xC0 != 0x80  # type: ignore[no-any-return, unused-ignore]
 
     def _next(self, stops: Ranges, at: Offsets, windows_left: int = _WINDOWS) -> Offsets:
         """The first position from each `at` on whose byte is one of the stops."""
