@@ -11,6 +11,8 @@ from typing import Any
 
 from pystorm.topology.components import Bolt, Component, Spout, StatefulBolt
 
+_CONSTANTS = {"LOAD_CONST", "LOAD_COMMON_CONSTANT"}
+
 
 def defines(component: Component, hook: str) -> bool:
     """Whether the user's class or instance replaces a method of `Spout` or `Bolt`."""
@@ -50,7 +52,7 @@ def _may_hand_on(code: CodeType) -> bool:
     if {"asyncio", "run"} <= names or "run_until_complete" in names:
         return False
     return any(
-        then.opname == "RETURN_VALUE" and (made.opname != "LOAD_CONST" or then.is_jump_target)
+        then.opname == "RETURN_VALUE" and (made.opname not in _CONSTANTS or then.is_jump_target)
         for made, then in pairwise(dis.get_instructions(code))
     )
 
