@@ -1,5 +1,6 @@
 """Decodes JSON lines: one object to a line."""
 
+import gc
 import re
 from collections.abc import Sequence
 from itertools import repeat
@@ -21,6 +22,9 @@ from pystorm.formats.text_decoder import split_lines
 from pystorm.topology.errors import did_you_mean
 
 _MAX_REMEMBERED_KEYS = 1000
+_MAX_DEPTH = 1000
+"""Python may decode more, but no tuple could hold it."""
+_SHALLOW_BYTES = 2 * _MAX_DEPTH
 _decode_object = msgspec.json.Decoder(dict).decode
 _BROKEN = (msgspec.DecodeError, UnicodeError, RecursionError)
 # An array of objects, or an object whose brace has a line to itself.
@@ -65,7 +69,10 @@ class JsonDecoder(Decoder):
     def _objects(self, lines: list[bytes]) -> tuple[list[Any], Sequence[int], list[BadRecord]]:
         if self._encoding == "utf-8":
             try:
-                return list(map(_decode_object, lines)), range(len(lines)), []
+                objects = list(map(_decode_object, lines))
+                if max(map(len, lines), default=0) > _SHALLOW_BYTES:
+                    _check_depth(objects)
+                return objects, range(len(lines)), []
             except _BROKEN:
                 pass
         return _decode_each(lines, self._encoding)
@@ -87,6 +94,14 @@ class JsonDecoder(Decoder):
                 self._warn(f"has objects without {name!r}, which is None for them.{hint}")
 
 
+def _check_depth(level: list[Any]) -> None:
+    for _ in range(_MAX_DEPTH + 1):
+        # The members of all the lists and dicts, with no Python call for each.
+        if not (level := gc.get_referents(*level)):
+            return
+    raise RecursionError
+
+
 def _decode_each(lines: list[bytes], encoding: str) -> tuple[list[Any], list[int], list[BadRecord]]:
     objects, numbers, bad = [], [], []
     for number, line in enumerate(lines):
@@ -94,10 +109,15 @@ def _decode_each(lines: list[bytes], encoding: str) -> tuple[list[Any], list[int
             # Files that were joined have a byte-order mark at each seam.
             text = line.decode(encoding).removeprefix("\ufeff")
             if text.strip():
-                objects.append(_decode_object(text))
+                decoded = _decode_object(text)
+                if len(line) > _SHALLOW_BYTES:
+                    _check_depth([decoded])
+                objects.append(decoded)
                 numbers.append(number)
         except UnicodeError:
             bad.append(BadRecord(number, line, not_text(encoding)))
+        except RecursionError:
+            bad.append(BadRecord(number, text, f"is nested more than {_MAX_DEPTH:,} deep"))
         except _BROKEN as error:
             bad.append(BadRecord(number, text, f"is not a JSON object: {error}"))
     return objects, numbers, bad

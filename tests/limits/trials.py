@@ -285,7 +285,7 @@ def csv_title_lines(count):
     assert output(FileSpout("in", format="csv")) == [("1", "2"), ("3", "4")]
 
 
-@trial(900, "nested too deeply|recursion|Stack overflow", above=100_000)
+@trial(999, "line 2, is nested more than 1,000 deep")
 def json_nesting(depth):
     Path("in").write_text('{"a": 0}\n{"a": %s}\n' % ("[" * depth + "0" + "]" * depth))
     assert depth_of(output(FileSpout("in", format="jsonl"))[1].a) == depth

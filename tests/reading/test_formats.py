@@ -181,6 +181,19 @@ def test_far_into_a_file_a_dead_letter_has_the_offset(read, monkeypatch):
     assert "the line at byte 1,200,000, is not a JSON object" in task.letters[0][1]
 
 
+@pytest.mark.parametrize("depth", [1100, 100_000])
+def test_a_line_too_deep_for_a_tuple_is_a_dead_letter_and_a_long_flat_one_is_not(tmp_path, depth):
+    deep, flat = '{"a": ' * depth + "0" + "}" * depth, [[0]] * 2000
+    (path := tmp_path / "in").write_text(f'{{"a": 1}}\n{deep}\n{{"a": {flat}}}\n')
+
+    result = run(chain(FileSpout(path, format="jsonl")))
+
+    assert result["source"] == [(1,), (flat,)]
+    [letter] = result.dead_letters
+    assert "line 2, is nested more than 1,000 deep" in letter.error
+    assert deep.encode() in letter.values
+
+
 def test_parquet_keeps_its_types(tmp_path):
     at = pa.timestamp("ns", "UTC")
     table = {
