@@ -232,7 +232,7 @@ def test_a_parquet_row_that_cannot_be_converted_is_a_dead_letter(start, tmp_path
         (TABLE, {"format": "parquet"}, "cannot be read as Parquet"),
         (b"PAR1\x15\0", {}, 'format="parquet"'),
         (b"PK\3\4", {}, "save it as CSV"),
-        (gzip.compress(b"a"), {"format": "text"}, r"must end in \.gz"),
+        (gzip.compress(b"a", mtime=0), {"format": "text"}, r"must end in \.gz"),
         ('[\n {"a": 1}\n]', {"format": "jsonl"}, "one JSON document"),
         ('{\n  "a": 1\n}', {"format": "jsonl", "fields": ["a"]}, "one JSON document"),
         ("", {}, "no csv record.*fields="),
