@@ -22,7 +22,7 @@ from typing import IO, Any, NoReturn
 from pystorm.multilang.hosted_io import Inlet, LogStream, Outlet, StormHandler, printable
 from pystorm.multilang.wire import FINISH_KEY, Garbage, StormWentAwayError
 from pystorm.topology.columns import checked_columns
-from pystorm.topology.components import BATCH_HOOKS, DEFAULT_STREAM, NO_TIMESTAMPS, Bolt, Spout
+from pystorm.topology.components import BATCH_HOOKS, DEFAULT_STREAM, ONLY_FOR_BATCHES, Bolt, Spout
 from pystorm.topology.context import Context, SharedObjects
 from pystorm.topology.errors import EmitError, PystormError
 from pystorm.topology.guarantee import need_of_checkpoints
@@ -267,7 +267,7 @@ class BoltGuest(Guest):
 
     def timestamps(self) -> list[float]:
         if self._batch_times is None:
-            raise PystormError(NO_TIMESTAMPS)
+            raise PystormError(f"timestamps() {ONLY_FOR_BATCHES}")
         return self._batch_times
 
     def request_commit(self) -> None:
@@ -275,6 +275,9 @@ class BoltGuest(Guest):
 
     def set_aside(self, values: Any, error: Exception, timestamp: float | None) -> NoReturn:
         self._refuse("calls set_aside", "checkpoints")
+
+    def as_arrived(self, row: int) -> NoReturn:
+        self._refuse("calls as_arrived", "batches")
 
     def stamp(self, at: float) -> NoReturn:
         self._refuse("calls stamp", "event time")

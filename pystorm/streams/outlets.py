@@ -218,7 +218,7 @@ def _drop_late(step: Step, flow: Flow, watermark: float) -> None:
         behind = {
             index: late(at, watermark) for index, at in enumerate(flow.times) if at < watermark
         }
-        flow.drop(step, behind)
+        flow.drop(step, behind, called=False)
 
 
 def _emit(

@@ -7,6 +7,8 @@ from functools import reduce
 from itertools import chain, compress, repeat
 from typing import Any, NamedTuple
 
+from pystorm.streams.descent import Descent, Path, can_change
+
 _HOPELESS_AFTER = 16
 
 
@@ -42,8 +44,9 @@ class Step:
         elif self.kind == "flat_map":
             if not set(map(type, results)) <= {list, tuple}:
                 results = flow.each(self, list, results)
+            flow.descent.spread(counts := list(map(len, results)))
             if flow.times is not None:
-                flow.times = list(chain.from_iterable(map(repeat, flow.times, map(len, results))))
+                flow.times = list(chain.from_iterable(map(repeat, flow.times, counts)))
             flow.items = reduce(operator.iadd, results, [])
 
 
@@ -52,6 +55,8 @@ class Setback(NamedTuple):
     item: Any
     time: float | None
     error: Exception
+    path: Path | None
+    """Where the item came from, if the step may have changed it."""
 
 
 class Flow:
@@ -67,6 +72,7 @@ class Flow:
         self.items = items
         self.times = times
         self.keys: list[Any] | None = None
+        self.descent = Descent(len(items))
         self._can_wait = can_wait
         self.setbacks: list[Setback] = []
 
@@ -91,15 +97,19 @@ class Flow:
             self.drop(step, failed)
         return results
 
-    def drop(self, step: Step, failed: Mapping[int, Exception]) -> None:
+    def drop(self, step: Step, failed: Mapping[int, Exception], called: bool = True) -> None:
+        """`called`: the user's code has had these items."""
         if len(failed) == len(self.items):
             raise step.blame(failed[0])
         for index, error in failed.items():
             time = None if self.times is None else self.times[index]
-            self.setbacks.append(Setback(step, self.items[index], time, step.blame(error)))
+            item = self.items[index]
+            path = self.descent.path(index) if called and can_change(item) else None
+            self.setbacks.append(Setback(step, item, time, step.blame(error), path))
         self.keep([index not in failed for index in range(len(self.items))])
 
     def keep(self, mask: Sequence[Any]) -> None:
+        self.descent.keep(mask)
         self.items = list(compress(self.items, mask))
         self.times = self.times and list(compress(self.times, mask))
         self.keys = self.keys and list(compress(self.keys, mask))

@@ -20,7 +20,7 @@ TICK_STREAM = "__tick"
 SET_ASIDE_STREAM = "__set_aside"
 STORED_STREAM = "__stored"
 BATCH_HOOKS = "process_rows", "process_columns", "process_arrow"
-NO_TIMESTAMPS = f"timestamps() works only in {', '.join(BATCH_HOOKS)}."
+ONLY_FOR_BATCHES = f"works only in {', '.join(BATCH_HOOKS)}."
 
 
 @dataclass(frozen=True)
@@ -288,6 +288,11 @@ class Bolt(Component):
     def timestamps(self) -> list[float]:
         """In those three hooks: the `timestamp` of each row."""
         return self._pystorm.timestamps()  # type: ignore[no-any-return]
+
+    def as_arrived(self, row: int) -> Any:
+        """In those, and in `process_set_aside`: a copy of one row's values, without any change
+        that this call has made to them."""
+        return self._pystorm.as_arrived(row)
 
     def set_aside(
         self, values: Sequence[Any], error: Exception, timestamp: float | None = None

@@ -15,6 +15,7 @@ from pystorm.topology.errors import EmitError
 from pystorm.topology.stand_in import StandIn, refusal
 from pystorm.topology.tuples import Root, Tuple, Values
 from pystorm.worker.acking import Delivery
+from pystorm.worker.originals import Originals, copy_of
 
 
 class Shape(Enum):
@@ -31,6 +32,7 @@ class Piece(NamedTuple):
     """Of the part in the frame's body."""
     part: Part
     rows: range
+    originals: Originals
 
     def column(self, values: list[Any]) -> list[Any]:
         whole = len(self.rows) == self.part.count
@@ -91,6 +93,10 @@ class Batch:
             )
         return times
 
+    def as_arrived(self, row: int) -> Values:
+        [piece, *_] = self.split(row)[1].pieces
+        return self.named(map(copy_of, piece.originals.rows[piece.rows.start]))
+
     def split(self, count: int) -> tuple["Batch", "Batch"]:
         first, rest = [], []
         for piece in self.pieces:
@@ -110,7 +116,7 @@ class Batch:
     def tuples(self) -> list[Tuple]:
         """Decoded afresh, as a call that raised may have changed the values."""
         tuples: list[Tuple] = []
-        for frame, index, _, rows in self.pieces:
+        for frame, index, _, rows, _ in self.pieces:
             delivery = Delivery(self.component, self.stream, frame.source, frame.sent_at)
             part = delivery.part = decode_body(frame.body)[index]
             delivery.rows = slice(rows.start, rows.stop)
@@ -144,6 +150,9 @@ class TupleBatch:
 
     def rows(self) -> list[Values]:
         return _rows(self)
+
+    def as_arrived(self, row: int) -> Any:
+        return self.named(map(copy_of, self._tuples[row].values))
 
     def again(self) -> "TupleBatch":
         return self

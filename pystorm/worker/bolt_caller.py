@@ -8,7 +8,7 @@ from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 from pystorm.engine.roots import UNTRACKED
-from pystorm.topology.components import BATCH_HOOKS, NO_TIMESTAMPS
+from pystorm.topology.components import BATCH_HOOKS, ONLY_FOR_BATCHES
 from pystorm.topology.errors import PystormError
 from pystorm.topology.hooks import defines, is_async
 from pystorm.topology.retry import Reject, Retry
@@ -99,9 +99,16 @@ class BoltCaller(Task):
         raise PystormError("set_aside needs checkpoints. Without them, raise the error.")
 
     def timestamps(self) -> list[float]:
+        return self.times_of(self._current_batch("timestamps"))
+
+    def as_arrived(self, row: int) -> Any:
+        batch = self._current_batch("as_arrived")
+        return batch.as_arrived(range(batch.count)[row])
+
+    def _current_batch(self, method: str) -> AnyBatch:
         if not self._batches or not self._batches.current:
-            raise PystormError(NO_TIMESTAMPS)
-        return self.times_of(self._batches.current)
+            raise PystormError(f"{method}() {ONLY_FOR_BATCHES}")
+        return self._batches.current
 
     def times_of(self, batch: AnyBatch) -> list[float]:
         return batch.times()

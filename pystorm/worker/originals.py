@@ -30,7 +30,7 @@ class Originals:
 
     @classmethod
     def of_row(cls, values: Sequence[Any]) -> "Originals":
-        row = list(map(_copy, values))
+        row = list(map(copy_of, values))
         return cls(lambda: [row])
 
     @cached_property
@@ -48,10 +48,10 @@ def as_arrived(tup: Tuple) -> Sequence[Any]:
 
 def restore(tup: Tuple) -> None:
     if (values := as_arrived(tup)) is not tup.values:
-        tup.values = type(tup.values)(map(_copy, values))
+        tup.values = type(tup.values)(map(copy_of, values))
 
 
-def _copy(value: Any) -> Any:
+def copy_of(value: Any) -> Any:
     try:
         return value if type(value) in _IMMUTABLE else unpack(pack(value))
     except EmitError:

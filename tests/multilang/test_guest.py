@@ -197,6 +197,7 @@ def test_what_would_be_a_dead_letter_is_reported(converse, method):
     ("base", "method", "arguments", "need"),
     [
         ("Bolt", "set_aside", "[1], ValueError()", "checkpoints"),
+        ("Bolt", "as_arrived", "0", "batches"),
         ("Bolt", "stamp", "0", "event time"),
         ("Bolt", "store_dead_letters", "[([1], 'Odd.')]", "dead letters"),
         ("Bolt", "drpc_answer", "'ticket', 'yes'", "DRPC"),
