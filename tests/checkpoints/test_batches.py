@@ -6,13 +6,16 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from pystorm import Bolt, EventTime, Spout, TopologyBuilder
+from pystorm import Bolt, EventTime, Spout, TopologyBuilder, TopologyFailed
 from pystorm.engine.blocks import Block, Lineage, encode_body
 from pystorm.engine.loans import Loan
 from pystorm.engine.values import unpack
+from pystorm.state.collection import Collection
+from pystorm.state.dead_letters import DeadLetters
+from pystorm.storage.folder import Folder
 from pystorm.testing import Harness, run
 from pystorm.topology.vouched import Vouched
-from stateful import QUICK
+from stateful import QUICK, Log
 from support import Feeder, Shared, finish, wait_for
 
 TEXTS = [json.dumps({"n": n, "tags": ["é", None, 2**70, 0.5]}).encode() for n in range(20)]
@@ -111,6 +114,40 @@ def test_a_row_that_a_path_does_not_fit_is_a_dead_letter():
     result = run(forwarded(spout, bolt := Taking(), event_time=rule))
     assert bolt.seen == list(map(json.loads, TEXTS))
     assert [unpack(letter.values)[1] for letter in result.dead_letters] == [{"m": 1}, "n"]
+
+
+def timed_by(path, rows):
+    builder = TopologyBuilder()
+    builder.set_spout("source", Log(rows, ["value"], partitions=1), event_time=EventTime(path))
+    builder.set_bolt("bolt", bolt := Taking()).forward_grouping("source")
+    return builder.create_topology(QUICK), bolt.seen
+
+
+def test_a_mistyped_path_stops_the_run_and_nothing_is_lost_to_it(cluster, home):
+    rows = [[{"at": 1, "n": n}] for n in range(5000)]
+    with pytest.raises(TopologyFailed, match=r"first 1,000 tuples.*Did you mean 'at'"):
+        finish(cluster, timed_by("value.att", rows)[0])
+
+    Collection([DeadLetters(Folder(home / "state"), "test")]).request_replay()
+    topology, seen = timed_by("value.at", rows)
+    finish(cluster, topology)
+    assert sorted(each["n"] for each in seen) == list(range(5000))
+
+
+def test_a_tuple_that_had_no_time_is_replayed_under_the_corrected_rule(cluster, home):
+    rows = [[{"at": 1}], [{"at": 2}]]
+    finish(cluster, timed_by("value.att", rows)[0])
+
+    Collection([DeadLetters(Folder(home / "state"), "test")]).request_replay()
+    topology, seen = timed_by("value.at", [])
+    finish(cluster, topology)
+    assert seen == [{"at": 1}, {"at": 2}]
+
+
+@pytest.mark.parametrize(("before", "after"), [(999, 0), (0, 1500)])
+def test_one_tuple_with_a_time_shows_that_the_rule_is_right(before, after):
+    topology, seen = timed_by("value.at", [[{}]] * before + [[{"at": 1}]] + [[{}]] * after)
+    assert (len(run(topology).dead_letters), seen) == (before + after, [{"at": 1}])
 
 
 def test_a_lent_column_reaches_a_bolt_in_another_worker(cluster):

@@ -9,10 +9,11 @@ from typing import Any, cast
 from msgspec.structs import replace
 
 from pystorm.engine.blocks import Block, Lent, decoded
+from pystorm.engine.streak import MAX_BAD_IN_A_ROW
 from pystorm.engine.watermarks import SourceWatermark
 from pystorm.topology.builder import Declaration
 from pystorm.topology.components import Spout
-from pystorm.topology.errors import PystormError
+from pystorm.topology.errors import Halt, PystormError
 from pystorm.topology.event_time import EventTime, all_epoch_secs, epoch_secs, path_of, within
 from pystorm.topology.tuples import values_class
 from pystorm.worker.task import Task
@@ -28,6 +29,8 @@ class SourceTime:
         idle_secs = rule.idle_secs if rule else cast(Spout, declared.template).partition_idle_secs
         self.watermark = SourceWatermark(idle_secs, highest, task.monotonic())
         self.partition: Hashable = None
+        self._rule_has_worked = highest > -inf
+        self._timeless = 0
         self.calls_function = rule is not None and callable(rule.extract)
         self.given: list[list[Any]] | None = None
         """The columns of the block at hand, as the spout gave them: they need no decoding."""
@@ -44,7 +47,7 @@ class SourceTime:
             if not (rows := [row for row, at in enumerate(times) if at is not None]):
                 return None
             block = block.select(rows)
-        reached = -inf
+        self._rule_has_worked, reached = True, -inf
         if rule and not task.me.own_watermarks:
             horizon = max(time.time(), task.now()) + _FURTHEST_AHEAD_SECS
             if (reached := max(block.roots)) > horizon:
@@ -69,12 +72,26 @@ class SourceTime:
         for values in map(named, block.values()):
             try:
                 times.append(epoch_secs(rule.of(values), rule.unit))
+                self._rule_has_worked = True
             except Exception as error:
                 times.append(None)
                 explained = isinstance(error, PystormError)
                 reason = error if explained else f"{type(error).__name__}: {error}."
-                self._task.keep_record(values, f"It has no event time: {reason}")
+                self._keep(block.stream, values, str(reason))
         return times
+
+    def _keep(self, stream: str, values: Any, reason: str) -> None:
+        """A mistake in the rule must not drain the source into dead letters."""
+        self._task.keep_record(values, f"It has no event time: {reason}", stream=stream)
+        self._timeless += 1
+        if self._timeless == MAX_BAD_IN_A_ROW and not self._rule_has_worked:
+            self._task.report(
+                Halt(
+                    f"None of its first {MAX_BAD_IN_A_ROW:,} tuples has an event time: {reason} "
+                    "Correct its EventTime or, if they do lack one, give it a function that "
+                    "makes one up."
+                )
+            )
 
     def _own_rows(self, block: Block) -> Iterator[tuple[Any, ...]]:
         """The next bolt must not see what a function changes in them."""
