@@ -128,15 +128,18 @@ def test_a_mistyped_path_stops_the_run_and_nothing_is_lost_to_it(cluster, home):
     with pytest.raises(TopologyFailed, match=r"first 1,000 tuples.*Did you mean 'at'"):
         finish(cluster, timed_by("value.att", rows)[0])
 
-    Collection([DeadLetters(Folder(home / "state"), "test")]).request_replay()
     topology, seen = timed_by("value.at", rows)
+    finish(cluster, topology)
+    # A checkpoint may have had some of them, as letters, before the run stopped.
+    Collection([DeadLetters(Folder(home / "state"), "test")]).request_replay()
     finish(cluster, topology)
     assert sorted(each["n"] for each in seen) == list(range(5000))
 
 
-def test_a_tuple_that_had_no_time_is_replayed_under_the_corrected_rule(cluster, home):
+@pytest.mark.parametrize("wrong", ["value.att", lambda row: [row.value.pop("at")]])
+def test_a_tuple_that_had_no_time_is_replayed_under_the_corrected_rule(cluster, home, wrong):
     rows = [[{"at": 1}], [{"at": 2}]]
-    finish(cluster, timed_by("value.att", rows)[0])
+    finish(cluster, timed_by(wrong, rows)[0])
 
     Collection([DeadLetters(Folder(home / "state"), "test")]).request_replay()
     topology, seen = timed_by("value.at", [])

@@ -69,7 +69,10 @@ class SourceTime:
             if len(found) == len(block):
                 return all_epoch_secs(found, rule.unit)
         times: list[float | None] = []
-        for values in map(named, block.values()):
+        rows = list(map(named, block.values()))
+        for values, whole in zip(
+            rows, block.values() if self.calls_function else rows, strict=True
+        ):
             try:
                 times.append(epoch_secs(rule.of(values), rule.unit))
                 self._rule_has_worked = True
@@ -77,7 +80,7 @@ class SourceTime:
                 times.append(None)
                 explained = isinstance(error, PystormError)
                 reason = error if explained else f"{type(error).__name__}: {error}."
-                self._keep(block.stream, values, str(reason))
+                self._keep(block.stream, whole, str(reason))
         return times
 
     def _keep(self, stream: str, values: Any, reason: str) -> None:
@@ -87,9 +90,9 @@ class SourceTime:
         if self._timeless == MAX_BAD_IN_A_ROW and not self._rule_has_worked:
             self._task.report(
                 Halt(
-                    f"None of its first {MAX_BAD_IN_A_ROW:,} tuples has an event time: {reason} "
-                    "Correct its EventTime or, if they do lack one, give it a function that "
-                    "makes one up."
+                    f"None of the first {MAX_BAD_IN_A_ROW:,} tuples of its task {self._task.index} "
+                    f"has an event time: {reason} Correct its EventTime. If they do lack one, "
+                    "leave that input out, or give EventTime a function that makes one up."
                 )
             )
 
