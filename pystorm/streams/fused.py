@@ -1,15 +1,12 @@
 """One bolt for a run of stateless steps. It passes whole lists from step to step."""
 
-from collections.abc import Callable, Mapping, Sequence
-from functools import partial
-from itertools import groupby, takewhile
-from operator import attrgetter, is_not
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pystorm.streams.descent import make_again
+from pystorm.streams.copies import Copies
 from pystorm.streams.items import item_of, items_of
 from pystorm.streams.outlets import Outlet
-from pystorm.streams.steps import Flow, Setback, Step
+from pystorm.streams.steps import Flow, Step
 from pystorm.topology.components import Bolt
 from pystorm.topology.context import Context
 from pystorm.topology.errors import EmitError, Halt
@@ -29,32 +26,23 @@ class FusedBolt(Bolt):
         self._checkpointed, self._timed = context.checkpointed, context.is_timed
 
     def process_columns(self, columns: Any) -> None:
-        self._run(self.steps, items_of(columns), lambda row: item_of(self.as_arrived(row)))
+        self._run(0, items_of(columns), lambda row: item_of(self.as_arrived(row)))
 
     def process_set_aside(self, values: Sequence[Any]) -> None:
         labels = [step.label for step in (*self.steps, self.outlet.step)]
         if values[0] not in labels:
             raise Reject(f"There is no step {values[0]!r} any more. These are: {labels}.")
-        steps = self.steps[labels.index(values[0]) :]
-        self._run(steps, [values[1]], lambda row: self.as_arrived(row)[1])
+        self._run(labels.index(values[0]), [values[1]], lambda row: self.as_arrived(row)[1])
 
-    def _run(self, steps: list[Step], items: list[Any], input_of: Callable[[int], Any]) -> None:
-        flow = Flow(items, self.timestamps() if self._timed else None, self._can_wait)
-        for step in steps:
+    def _run(self, first: int, items: list[Any], copies: Copies) -> None:
+        times = self.timestamps() if self._timed else None
+        flow = Flow(items, times, self._can_wait, copies if self._checkpointed else None)
+        for step in self.steps[first:]:
             step.apply(flow)
         if flow.items:
+            flow.begin(self.outlet.may_write)
             self.outlet.take(self, flow)
-        for step, setbacks in groupby(flow.setbacks, attrgetter("step")):
-            earlier = list(takewhile(partial(is_not, step), steps))
-            self._set_aside_all(list(setbacks), earlier, input_of)
-
-    def _set_aside_all(
-        self, setbacks: list[Setback], earlier: list[Step], input_of: Callable[[int], Any]
-    ) -> None:
-        paths = [each.path for each in setbacks if each.path]
-        fresh = make_again(paths, input_of, map(attrgetter("kind", "function"), earlier))
-        for step, left, time, error, path in setbacks:
-            item = fresh.get(path, left) if path else left
+        for step, item, time, error in flow.setbacks:
             try:
                 self.set_aside([step.label, item], error, time)
             except EmitError:

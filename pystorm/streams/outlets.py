@@ -2,7 +2,7 @@
 
 import reprlib
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cached_property, partial
 from itertools import repeat
 from math import inf
 from typing import Any
@@ -10,6 +10,7 @@ from typing import Any
 from pystorm.streams.aggregations import Aggregation
 from pystorm.streams.items import PAIR, VALUE, Fields, take_fields
 from pystorm.streams.steps import Flow, Step
+from pystorm.streams.writes import may_write
 from pystorm.topology.components import Bolt, Stream
 from pystorm.topology.errors import EmitError
 from pystorm.topology.retry import Reject
@@ -29,6 +30,10 @@ class Outlet:
 
     def __init__(self, step: Step) -> None:
         self.step = step
+
+    @cached_property
+    def may_write(self) -> bool:
+        return self.step.may_write
 
     def take(self, bolt: Bolt, flow: Flow) -> None:
         pass
@@ -82,6 +87,10 @@ class Keyed(Outlet):
     ) -> None:
         super().__init__(step)
         self.outputs, self._of, self._between = fields, of, between
+
+    @cached_property
+    def may_write(self) -> bool:
+        return self.step.may_write or bool(self._of and may_write(self._of))
 
     def take(self, bolt: Bolt, flow: Flow) -> None:
         keys, values = self._split(flow, vet=True)
@@ -218,7 +227,7 @@ def _drop_late(step: Step, flow: Flow, watermark: float) -> None:
         behind = {
             index: late(at, watermark) for index, at in enumerate(flow.times) if at < watermark
         }
-        flow.drop(step, behind, called=False)
+        flow.drop(step, behind)
 
 
 def _emit(

@@ -3,11 +3,12 @@
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import chain, compress, repeat
 from typing import Any, NamedTuple
 
-from pystorm.streams.descent import Descent, Path, can_change
+from pystorm.streams.copies import Copies, can_change, copies_of
+from pystorm.streams.writes import may_write
 
 _HOPELESS_AFTER = 16
 
@@ -29,11 +30,16 @@ class Step:
         """For a dead letter that is made without the engine's retries."""
         return f"{error!r} {self._note}"
 
+    @cached_property
+    def may_write(self) -> bool:
+        return may_write(self.function)
+
     @property
     def _note(self) -> str:
         return f"In step {self.label!r}, at {self.where}."
 
     def apply(self, flow: "Flow") -> None:
+        flow.begin(self.may_write)
         results = flow.each(self, self.function)
         if self.kind == "map":
             flow.items = results
@@ -44,9 +50,8 @@ class Step:
         elif self.kind == "flat_map":
             if not set(map(type, results)) <= {list, tuple}:
                 results = flow.each(self, list, results)
-            flow.descent.spread(counts := list(map(len, results)))
             if flow.times is not None:
-                flow.times = list(chain.from_iterable(map(repeat, flow.times, counts)))
+                flow.times = list(chain.from_iterable(map(repeat, flow.times, map(len, results))))
             flow.items = reduce(operator.iadd, results, [])
 
 
@@ -55,8 +60,6 @@ class Setback(NamedTuple):
     item: Any
     time: float | None
     error: Exception
-    path: Path | None
-    """Where the item came from, if the step may have changed it."""
 
 
 class Flow:
@@ -64,17 +67,33 @@ class Flow:
 
     `can_wait` says whether an item may be set aside for an error. Otherwise that is raised, as it
     is when a step gets nowhere, so that the engine sees an outage or a mistake for what it is.
+    Given `copies` of the items, one is set aside as it was before the step that raised.
     """
 
     def __init__(
-        self, items: list[Any], times: list[float] | None, can_wait: Callable[[Exception], bool]
+        self,
+        items: list[Any],
+        times: list[float] | None,
+        can_wait: Callable[[Exception], bool],
+        copies: Copies | None = None,
     ) -> None:
         self.items = items
         self.times = times
         self.keys: list[Any] | None = None
-        self.descent = Descent(len(items))
         self._can_wait = can_wait
         self.setbacks: list[Setback] = []
+        self._keeps_copies = copies is not None
+        self._given_copies = copies
+        self._copies: Copies | None = None
+        self._places: Sequence[int] = ()
+        """Of the items, among the copies."""
+
+    def begin(self, may_write: bool) -> None:
+        """Before each step."""
+        self._copies, self._given_copies = self._given_copies, None
+        if self._keeps_copies and not self._copies and may_write:
+            self._copies = copies_of(self.items)
+        self._places = range(len(self.items))
 
     def each(
         self, step: Step, function: Callable[[Any], Any], inputs: Sequence[Any] | None = None
@@ -97,19 +116,19 @@ class Flow:
             self.drop(step, failed)
         return results
 
-    def drop(self, step: Step, failed: Mapping[int, Exception], called: bool = True) -> None:
-        """`called`: the user's code has had these items."""
+    def drop(self, step: Step, failed: Mapping[int, Exception]) -> None:
         if len(failed) == len(self.items):
             raise step.blame(failed[0])
         for index, error in failed.items():
             time = None if self.times is None else self.times[index]
             item = self.items[index]
-            path = self.descent.path(index) if called and can_change(item) else None
-            self.setbacks.append(Setback(step, item, time, step.blame(error), path))
-        self.keep([index not in failed for index in range(len(self.items))])
+            if self._copies and can_change(item):
+                item = self._copies(self._places[index])
+            self.setbacks.append(Setback(step, item, time, step.blame(error)))
+        self.keep(mask := [index not in failed for index in range(len(self.items))])
+        self._places = list(compress(self._places, mask))
 
     def keep(self, mask: Sequence[Any]) -> None:
-        self.descent.keep(mask)
         self.items = list(compress(self.items, mask))
         self.times = self.times and list(compress(self.times, mask))
         self.keys = self.keys and list(compress(self.keys, mask))

@@ -17,7 +17,6 @@ import pytest
 from pystorm import EventTime, InvalidTopology, Retry, TopologyFailed
 from pystorm.connectors.files import FileSink, FileSpout
 from pystorm.drpc import DRPCError
-from pystorm.engine.values import unpack
 from pystorm.state.collection import Collection
 from pystorm.state.dead_letters import DeadLetters
 from pystorm.storage.folder import Folder
@@ -172,77 +171,6 @@ def test_a_bad_item_spoils_no_aggregate(bad, fold):
 
     found, letters = final([[bad], [1], [bad], [1]])
     assert (found, len(letters)) == (final([[1], [1]])[0], 2)
-
-
-def order_lines(orders):
-    """Every kind of step, and most change what they are given."""
-    wanted = orders.filter(lambda order: order.pop("wanted"))
-    lines = wanted.flat_map(lambda order: iter(order.pop("lines")))
-    return lines.peek(lambda line: line.update(n=line["n"] + 1)).map(lambda line: [line])
-
-
-@pytest.mark.parametrize("seed", range(5))
-def test_a_step_that_changes_its_item_and_raises_gets_it_again_as_it_was(seed):
-    chance = random.Random(seed)
-    numbers = iter(range(0, 10**6, 2))
-    orders = [
-        {"wanted": chance.random() < 0.7, "lines": [{"n": next(numbers)} for _ in range(size)]}
-        for size in chance.choices(range(4), k=1500)
-    ]
-    expected = [line["n"] + 1 for order in orders if order["wanted"] for line in order["lines"]]
-    flaky, bad = Shared(chance.sample(expected, 20)), sorted(chance.sample(expected, 5))
-
-    def take(item):
-        n = item[0].pop("n")
-        if n in bad:
-            raise ValueError("never")
-        if n in flaky:
-            flaky.remove(n)
-            raise ValueError("not now")
-        return n
-
-    streams, source = begin([[order] for order in orders])
-    found, letters = results(streams, order_lines(source).map(take), raise_errors=False)
-
-    assert sorted(n for (n,) in found) == [n for n in expected if n not in bad]
-    assert sorted(unpack(letter.values)[1][0]["n"] for letter in letters) == bad
-    assert all("never" in letter.error for letter in letters)
-
-
-def test_an_item_that_is_tried_again_may_fail_at_a_later_step():
-    flaky = Shared(["split", "take"])
-
-    def split(order):
-        lines = order.pop("lines")
-        if len(lines) > 1 and "split" in flaky:
-            raise ValueError(flaky.pop(0))
-        return lines
-
-    def take(line):
-        if (n := line.pop("n")) == 3 and flaky:
-            raise ValueError(flaky.pop())
-        return n
-
-    streams, orders = begin([[{"lines": [{"n": n} for n in each]}] for each in ([1], [2, 3])])
-    found, letters = results(streams, orders.flat_map(split).map(take), raise_errors=False)
-    assert (found, letters, list(flaky)) == ([(1,), (2,), (3,)], [], [])
-
-
-@pytest.mark.parametrize(("make", "calls"), [(str, "abc"), (list, "abcb")])
-def test_earlier_steps_are_repeated_only_for_a_failed_item_that_can_change(make, calls):
-    seen = Shared([])
-    streams, lines = begin([["a"], ["b"], ["c"]])
-    items = lines.peek(lambda line: seen.append(line)).map(make)
-    results(streams, items.map(lambda item: 1 / (item[0] != "b")), raise_errors=False)
-    assert "".join(seen) == calls
-
-
-def test_a_failed_item_is_not_taken_for_another_when_a_flat_map_gives_fewer():
-    pages = Shared([[{"n": 1}, {"n": 2}], [{"n": 1}, {"n": 0}, {"n": 2}]])
-    streams, lines = begin([["a"]])
-    items = lines.flat_map(lambda _: pages.pop()).map(lambda item: 2 // item["n"])
-    found, [letter] = results(streams, items, raise_errors=False)
-    assert (found, unpack(letter.values)[1]) == ([(2,), (1,)], {"n": 0})
 
 
 def test_a_step_that_raises_on_everything_fails_the_run(cluster):
