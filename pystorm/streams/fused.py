@@ -6,7 +6,7 @@ from typing import Any
 from pystorm.streams.copies import Copies
 from pystorm.streams.items import item_of, items_of
 from pystorm.streams.outlets import Outlet
-from pystorm.streams.steps import Flow, Step
+from pystorm.streams.steps import Flow, Setback, Step
 from pystorm.topology.components import Bolt
 from pystorm.topology.context import Context
 from pystorm.topology.errors import EmitError, Halt
@@ -42,11 +42,15 @@ class FusedBolt(Bolt):
         if flow.items:
             flow.begin(self.outlet.may_write)
             self.outlet.take(self, flow)
-        for step, item, time, error in flow.setbacks:
+        self._set_aside_all(flow.setbacks)
+
+    def _set_aside_all(self, setbacks: list[Setback]) -> None:
+        for step, item, time, error in setbacks:
             try:
                 self.set_aside([step.label, item], error, time)
             except EmitError:
                 self.dead_letter([step.label, repr(item)], f"{error!r} {error.__notes__[-1]}")
+        setbacks.clear()  # For the reason that `Flow.drop` gives.
 
     def _can_wait(self, error: Exception) -> bool:
         return self._checkpointed and not (self.retry.is_outage(error) or isinstance(error, Halt))

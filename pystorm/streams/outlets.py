@@ -128,7 +128,7 @@ class Combined(Keyed):
         failed: dict[int, Exception] = {}
         self._add(flow, keys, values, failed)
         if failed:
-            flow.drop(self.step, dict(sorted(failed.items())))
+            flow.drop(self.step, failed)
         if sum(map(len, self._gathered.values())) > _MOST_GATHERED:
             self.emit_gathered(bolt)
 
@@ -224,7 +224,7 @@ def late(at: float, watermark: float) -> Reject:
 def _drop_late(step: Step, flow: Flow, watermark: float) -> None:
     """Here, where a dead letter can still have the whole item."""
     if flow.times and min(flow.times) < watermark:
-        behind = {
+        behind: dict[int, Exception] = {
             index: late(at, watermark) for index, at in enumerate(flow.times) if at < watermark
         }
         flow.drop(step, behind)

@@ -1,7 +1,7 @@
 """The stateless steps. Each calls the user's function on a whole list, in a loop that runs in C."""
 
 import operator
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, reduce
 from itertools import chain, compress, repeat
@@ -116,10 +116,12 @@ class Flow:
             self.drop(step, failed)
         return results
 
-    def drop(self, step: Step, failed: Mapping[int, Exception]) -> None:
+    def drop(self, step: Step, failed: dict[int, Exception]) -> None:
+        """Empties `failed`. Its errors refer to the caller's frame, and with such a cycle the whole
+        batch would wait for the garbage collector."""
         if len(failed) == len(self.items):
             raise step.blame(failed[0])
-        for index, error in failed.items():
+        for index, error in sorted(failed.items()):
             time = None if self.times is None else self.times[index]
             item = self.items[index]
             if self._copies and can_change(item):
@@ -127,6 +129,7 @@ class Flow:
             self.setbacks.append(Setback(step, item, time, step.blame(error)))
         self.keep(mask := [index not in failed for index in range(len(self.items))])
         self._places = list(compress(self._places, mask))
+        failed.clear()
 
     def keep(self, mask: Sequence[Any]) -> None:
         self.items = list(compress(self.items, mask))

@@ -15,7 +15,7 @@ from pystorm.topology.event_time import seconds
 from pystorm.topology.hooks import defines
 from pystorm.topology.tuples import Tuple
 from pystorm.worker.batches import AnyBatch, Batch, Piece, Shape, TupleBatch, Whole, sized
-from pystorm.worker.originals import Originals
+from pystorm.worker.originals import OriginalParts
 
 if TYPE_CHECKING:
     from pystorm.worker.bolt_caller import BoltCaller
@@ -144,12 +144,12 @@ class BatchCalls:
 def _pieces(frame: Frame, parts: list[Part]) -> Iterator[Piece]:
     """In the order of their emits."""
     places = []
-    originals = [Originals.of_part(frame.body, index) for index in range(len(parts))]
+    originals = OriginalParts(frame.body)
     for index, part in enumerate(parts):
         if part.order is None:
-            yield Piece(frame, index, part, range(part.count), originals[index])
+            yield Piece(frame, index, part, range(part.count), originals)
         else:
             places += [(place, index, row) for row, place in enumerate(part.order)]
     for index, run in groupby(sorted(places), itemgetter(1)):
         rows = [row for _, _, row in run]
-        yield Piece(frame, index, parts[index], range(rows[0], rows[-1] + 1), originals[index])
+        yield Piece(frame, index, parts[index], range(rows[0], rows[-1] + 1), originals)

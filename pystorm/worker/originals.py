@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
-from pystorm.engine.blocks import decode_body
+from pystorm.engine.blocks import Part, decode_body
 from pystorm.engine.capture import FIXED, TEXT
 from pystorm.engine.values import pack, unpack
 from pystorm.topology.errors import EmitError
@@ -36,6 +36,20 @@ class Originals:
     @cached_property
     def rows(self) -> list[Sequence[Any]]:
         return list(self._read())
+
+
+class OriginalParts:
+    """The same for all the parts of a frame."""
+
+    def __init__(self, body: Any) -> None:
+        self._body = body
+
+    @cached_property
+    def _parts(self) -> list[Part]:
+        return decode_body(self._body)
+
+    def copy(self, place: int, row: int) -> list[Any]:
+        return [copy_of(column[row]) for column in self._parts[place].columns]
 
 
 def as_arrived(tup: Tuple) -> Sequence[Any]:

@@ -62,6 +62,20 @@ def test_a_retry_does_not_see_what_the_failed_call_changed(cluster):
     assert bolt.seen == list(map(json.loads, TEXTS))
 
 
+def test_a_call_can_have_a_row_as_it_arrived(cluster):
+    class Spoiling(Taking):
+        batch_size = 7
+
+        def process_columns(self, columns):
+            for row, value in enumerate(columns.value):
+                value.clear()
+                self.as_arrived(row).value.clear()
+                self.seen.append(self.as_arrived(row).value)
+
+    finish(cluster, forwarded(Parsing(TEXTS), bolt := Spoiling()))
+    assert bolt.seen == list(map(json.loads, TEXTS))
+
+
 def test_a_retry_of_one_lent_tuple_does_not_see_what_the_failed_call_changed(cluster):
     class OneByOne(Bolt):
         def __init__(self):
