@@ -5,7 +5,6 @@ A wrong yes costs a copy of the items. So any write counts, whatever it is to.
 
 import dis
 from collections.abc import Iterator
-from contextlib import suppress
 from functools import partial
 from inspect import getattr_static
 from operator import methodcaller
@@ -18,6 +17,8 @@ from types import (
     WrapperDescriptorType,
 )
 from typing import Any
+
+from pystorm.topology.code import closed_over, codes_in, names_in
 
 _STORES = {"STORE_SUBSCR", "STORE_SLICE", "STORE_ATTR", "DELETE_SUBSCR", "DELETE_ATTR"}
 _WRITERS = {
@@ -42,7 +43,7 @@ def may_write(function: Any) -> bool:
             continue
         seen[key] = each
         if isinstance(each, FunctionType):
-            if any(map(_writes, _codes(each.__code__))):
+            if any(map(_writes, codes_in(each.__code__))):
                 return True
         elif isinstance(each, methodcaller) or (
             isinstance(each, _COMPILED) and each.__name__ in _WRITERS
@@ -61,13 +62,6 @@ def _writes(code: CodeType) -> bool:
     )
 
 
-def _codes(code: CodeType) -> Iterator[CodeType]:
-    yield code
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _codes(constant)
-
-
 def _reached_from(called: Any) -> Iterator[Any]:
     if isinstance(called, partial):
         yield called.func
@@ -76,10 +70,7 @@ def _reached_from(called: Any) -> Iterator[Any]:
         yield called.__func__
         yield from _members([called.__self__], called.__func__)
     elif isinstance(called, FunctionType):
-        named = [called.__globals__.get(name) for name in _names(called)]
-        for cell in called.__closure__ or ():
-            with suppress(ValueError):
-                named.append(cell.cell_contents)
+        named = [*map(called.__globals__.get, names_in(called)), *closed_over(called)]
         yield from _members([*named, *(called.__defaults__ or ())], called)
     elif isinstance(call := getattr_static(type(called), "__call__"), FunctionType):
         yield MethodType(call, called)
@@ -89,7 +80,8 @@ def _reached_from(called: Any) -> Iterator[Any]:
 
 def _members(values: list[Any], user: Any) -> Iterator[Any]:
     """The values, and what the function `user` could take out of them to call."""
-    names, todo, seen = _names(user), list(values), set()
+    names = names_in(user) if isinstance(user, FunctionType) else set()
+    todo, seen = list(values), set()
     while todo:
         if id(value := todo.pop()) not in seen:
             seen.add(id(value))
@@ -103,9 +95,3 @@ def _members(values: list[Any], user: Any) -> Iterator[Any]:
                     todo.append(member)
             if isinstance(value, dict | list | tuple):
                 yield from list(value.values() if isinstance(value, dict) else value)
-
-
-def _names(function: Any) -> set[str]:
-    if not isinstance(function, FunctionType):
-        return set()
-    return {name for code in _codes(function.__code__) for name in code.co_names}

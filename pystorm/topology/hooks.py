@@ -1,14 +1,14 @@
 """Finds out from a component's code which hooks it has, which are async, and what they call."""
 
 import dis
-from collections.abc import Callable, Iterator
-from contextlib import suppress
+from collections.abc import Callable
 from functools import lru_cache
 from inspect import getattr_static, iscoroutinefunction, isfunction
 from itertools import pairwise
 from types import CodeType, FunctionType, MethodType
 from typing import Any
 
+from pystorm.topology.code import closed_over, names_in
 from pystorm.topology.components import Bolt, Component, Spout, StatefulBolt
 
 _CONSTANTS = {"LOAD_CONST", "LOAD_COMMON_CONSTANT"}
@@ -30,7 +30,7 @@ def is_finite(spout: Spout) -> bool:
 def mentions(kind: type, name: str) -> bool:
     own = (cls for cls in kind.__mro__ if cls.__module__ != Component.__module__)
     members = (member for cls in own for member in vars(cls).values())
-    return any(name in _names(each.__code__) for member in members for each in _layers(member))
+    return any(name in names_in(each) for member in members for each in _layers(member))
 
 
 def is_async(hook: Any) -> bool:
@@ -69,14 +69,5 @@ def _layers(method: Any, opens: Callable[[CodeType], bool] = bool) -> list[Funct
             if not opens(each.__code__):
                 continue
             todo.append(vars(each).get("__wrapped__"))
-            for cell in each.__closure__ or ():
-                with suppress(ValueError):  # The variable has no value yet.
-                    todo.append(cell.cell_contents)
+            todo += closed_over(each)
     return found
-
-
-def _names(code: CodeType) -> Iterator[str]:
-    yield from code.co_names
-    for constant in code.co_consts:
-        if isinstance(constant, CodeType):
-            yield from _names(constant)
