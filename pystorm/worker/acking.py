@@ -22,7 +22,7 @@ OPEN, ACKED, FAILED = range(3)
 class Delivery(Origin):
     """Tuples refer to this and it to none of them, so it dies with the last one that is kept."""
 
-    __slots__ = ("held", "held_at", "history", "originals", "part", "replay", "rows")
+    __slots__ = ("held", "held_at", "history", "originals", "part", "place", "replay", "rows")
 
     def __init__(
         self,
@@ -43,6 +43,8 @@ class Delivery(Origin):
         self.rows = slice(0, 1)
         self.originals: Originals | None = None
         """None if the bolt gets only copies of the values, as a batch hook does."""
+        self.place = 0
+        """Of its part among the originals."""
 
     @property
     def among_others(self) -> bool:

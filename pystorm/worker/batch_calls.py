@@ -15,7 +15,7 @@ from pystorm.topology.event_time import seconds
 from pystorm.topology.hooks import defines
 from pystorm.topology.tuples import Tuple
 from pystorm.worker.batches import AnyBatch, Batch, Piece, Shape, TupleBatch, Whole, sized
-from pystorm.worker.originals import OriginalParts
+from pystorm.worker.originals import Originals
 
 if TYPE_CHECKING:
     from pystorm.worker.bolt_caller import BoltCaller
@@ -144,7 +144,7 @@ class BatchCalls:
 def _pieces(frame: Frame, parts: list[Part]) -> Iterator[Piece]:
     """In the order of their emits."""
     places = []
-    originals = OriginalParts(frame.body)
+    originals = Originals.of_frame(frame.body)
     for index, part in enumerate(parts):
         if part.order is None:
             yield Piece(frame, index, part, range(part.count), originals)

@@ -15,7 +15,7 @@ from pystorm.topology.errors import EmitError
 from pystorm.topology.stand_in import StandIn, refusal
 from pystorm.topology.tuples import Root, Tuple, Values
 from pystorm.worker.acking import Delivery
-from pystorm.worker.originals import OriginalParts, copy_of
+from pystorm.worker.originals import Originals, copy_of
 
 
 class Shape(Enum):
@@ -32,7 +32,7 @@ class Piece(NamedTuple):
     """Of the part in the frame's body."""
     part: Part
     rows: range
-    originals: OriginalParts
+    originals: Originals
 
     def column(self, values: list[Any]) -> list[Any]:
         whole = len(self.rows) == self.part.count
@@ -95,7 +95,7 @@ class Batch:
 
     def as_arrived(self, row: int) -> Values:
         [piece, *_] = self.split(row)[1].pieces
-        return self.named(piece.originals.copy(piece.place, piece.rows.start))
+        return self.named(map(copy_of, piece.originals.parts[piece.place][piece.rows.start]))
 
     def split(self, count: int) -> tuple["Batch", "Batch"]:
         first, rest = [], []

@@ -33,8 +33,8 @@ class Inputs:
         task = self._task
         source = task.host.plan.owners[frame.source].id
         ordered: list[tuple[int, Tuple]] = []
+        originals = Originals.of_frame(frame.body)
         for place, part in enumerate(decode_body(frame.body)):
-            originals = Originals.of_part(frame.body, place)
             if frame.mixed and not task.touched_untracked:
                 task.touched_untracked = UNTRACKED in part.roots()
             values = map(self.named[source, part.stream], part.rows())
@@ -42,7 +42,7 @@ class Inputs:
             for start in range(0, part.count, size):
                 delivery = Delivery(source, part.stream, frame.source, frame.sent_at)
                 delivery.part, delivery.rows = part, slice(start, start + size)
-                delivery.originals = originals
+                delivery.originals, delivery.place = originals, place
                 indexes = _RUN_INDEXES if size == RUN_ROWS else range(size)
                 run = map(Tuple, islice(values, size), indexes, repeat(delivery))
                 if part.order is None:

@@ -5,11 +5,11 @@ checkpoint must not have that change. Nothing is copied before a call: the frame
 decoded a second time when one of its tuples first needs it.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
 
-from pystorm.engine.blocks import Part, decode_body
+from pystorm.engine.blocks import decode_body
 from pystorm.engine.capture import FIXED, TEXT
 from pystorm.engine.values import pack, unpack
 from pystorm.topology.errors import EmitError
@@ -19,37 +19,23 @@ _IMMUTABLE = FIXED | TEXT
 
 
 class Originals:
-    """Rows that no bolt is given."""
+    """Rows that no bolt is given, for each part of a frame."""
 
-    def __init__(self, read: Callable[[], Iterable[Sequence[Any]]]) -> None:
+    def __init__(self, read: Callable[[], list[list[Sequence[Any]]]]) -> None:
         self._read = read
 
     @classmethod
-    def of_part(cls, body: Any, place: int) -> "Originals":
-        return cls(lambda: decode_body(body)[place].rows())
+    def of_frame(cls, body: Any) -> "Originals":
+        return cls(lambda: [list(part.rows()) for part in decode_body(body)])
 
     @classmethod
     def of_row(cls, values: Sequence[Any]) -> "Originals":
         row = list(map(copy_of, values))
-        return cls(lambda: [row])
+        return cls(lambda: [[row]])
 
     @cached_property
-    def rows(self) -> list[Sequence[Any]]:
-        return list(self._read())
-
-
-class OriginalParts:
-    """The same for all the parts of a frame."""
-
-    def __init__(self, body: Any) -> None:
-        self._body = body
-
-    @cached_property
-    def _parts(self) -> list[Part]:
-        return decode_body(self._body)
-
-    def copy(self, place: int, row: int) -> list[Any]:
-        return [copy_of(column[row]) for column in self._parts[place].columns]
+    def parts(self) -> list[list[Sequence[Any]]]:
+        return self._read()
 
 
 def as_arrived(tup: Tuple) -> Sequence[Any]:
@@ -57,7 +43,7 @@ def as_arrived(tup: Tuple) -> Sequence[Any]:
     delivery: Any = tup._origin
     if delivery.originals is None or _IMMUTABLE.issuperset(map(type, tup.values)):
         return tup.values  # type: ignore[no-any-return]
-    return delivery.originals.rows[delivery.rows.start + tup._index]  # type: ignore[no-any-return]
+    return delivery.originals.parts[delivery.place][delivery.rows.start + tup._index]  # type: ignore[no-any-return]
 
 
 def restore(tup: Tuple) -> None:
